@@ -1,0 +1,127 @@
+"""A tokenizer from Hugging Face's tokenizer.json and tokenizer_config.json."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from handrail.errors import InputError
+from handrail.text.pieces import piece_decoder
+from handrail.text.tokenizer import Vocabulary
+
+# Some models add control tokens, such as <tool_call> and [INST], without marking them special.
+_LOOKS_LIKE_MARKUP = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
+_END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>")
+_TEMPLATE_VARIABLES = ("bos_token", "eos_token", "pad_token", "unk_token")
+# A character that merges with nothing. It takes the space that SentencePiece puts before a text.
+_ANCHOR = "\x02"
+
+
+class HuggingFaceTokenizer:
+    """Markup tokens are renamed to secret strings inside the tokenizer, so no text can produce one.
+
+    The prompt is still tokenised in one piece, with all the tokenizer's rules about spaces beside
+    special tokens. That keeps its ids equal to those of `transformers`.
+    """
+
+    def __init__(self, spec: Mapping[str, Any], config: Mapping[str, Any], stop_ids: Iterable[int]) -> None:
+        added = list(spec.get("added_tokens") or [])
+        markup = {
+            token["content"]: token["id"]
+            for token in added
+            if token["special"] or _LOOKS_LIKE_MARKUP.fullmatch(token["content"])
+        }
+        secret = secrets.token_hex(8)
+        self._aliases = {id_: f"<{secret}{id_}>" for id_ in markup.values()}
+        renamed = [{**token, "content": self._aliases.get(token["id"], token["content"])} for token in added]
+        plain = {"added_tokens": renamed, "post_processor": None, "truncation": None, "padding": None}
+        self._inner = tokenizers.Tokenizer.from_str(json.dumps({**spec, **plain}))
+        self._true_ids = {self._inner.token_to_id(token["content"]): token["id"] for token in renamed}
+
+        self.chat_template = _default_template(config.get("chat_template"))
+        self.template_variables: Mapping[str, str] = {
+            name: value["content"] if isinstance(value, dict) else value
+            for name in _TEMPLATE_VARIABLES
+            if (value := config.get(name))
+        }
+        pieces = _pieces(spec)
+        enders = [name for name in _END_OF_TURN if name in (self.chat_template or "")]
+        enders.append(self.template_variables.get("eos_token", ""))
+        stops = {*stop_ids, *(markup[name] for name in enders if name in markup)}
+        stops &= set(range(len(pieces)))
+        bos = self.template_variables.get("bos_token", "")
+        self.vocabulary = Vocabulary(
+            pieces=pieces,
+            special_ids=frozenset({token["id"] for token in added if token["special"]} | stops),
+            stop_ids=frozenset(stops),
+            bos_id=markup.get(bos if config.get("add_bos_token") else _opener(spec.get("post_processor"))),
+            markup=markup,
+        )
+        unknown = spec["model"].get("unk_token")
+        self._never_from_text = {
+            id_ for name, id_ in markup.items() if name != unknown
+        } - self._true_ids.keys()
+        self._never_from_text &= self.vocabulary.special_ids
+
+    def encode(self, parts: Sequence[str | int]) -> list[int]:
+        text = "".join(part if isinstance(part, str) else self._aliases[part] for part in parts)
+        ids = self._inner.encode(text, add_special_tokens=False).ids
+        if not self._never_from_text.isdisjoint(ids):
+            raise InputError("This tokenizer turns part of the text into a special token. Remove that part.")
+        return [self._true_ids.get(id_, id_) for id_ in ids]
+
+    def spell(self, data: bytes) -> list[int]:
+        pieces = self.vocabulary.pieces
+        text = data.decode(errors="ignore")
+        for anchor in ("", _ANCHOR):
+            ids = self._inner.encode(anchor + text, add_special_tokens=False).ids
+            ids = [self._true_ids.get(id_, id_) for id_ in ids]
+            if anchor:
+                ids = ids[len(self._inner.encode(anchor, add_special_tokens=False).ids) :]
+            if self.vocabulary.special_ids.isdisjoint(ids) and b"".join(pieces[i] for i in ids) == data:
+                return ids
+        return self._spell_greedily(data)  # Half a character, or text that the normaliser rewrites.
+
+    def _spell_greedily(self, data: bytes) -> list[int]:
+        ids, start = [], 0
+        while start < len(data):
+            ends = range(min(len(data), start + 16), start, -1)
+            end = next((end for end in ends if data[start:end] in self._by_bytes), None)
+            if end is None:
+                break
+            ids.append(self._by_bytes[data[start:end]])
+            start = end
+        return ids
+
+    @cached_property
+    def _by_bytes(self) -> dict[bytes, int]:
+        special = self.vocabulary.special_ids
+        return {piece: id_ for id_, piece in enumerate(self.vocabulary.pieces) if id_ not in special}
+
+
+def _pieces(spec: Mapping[str, Any]) -> list[bytes]:
+    decode = piece_decoder(spec)
+    vocab = spec["model"]["vocab"]
+    names = vocab.items() if isinstance(vocab, dict) else ((name, i) for i, (name, _) in enumerate(vocab))
+    by_id = {id_: decode(name) for name, id_ in names}
+    by_id.update({token["id"]: token["content"].encode() for token in spec.get("added_tokens") or []})
+    return [by_id.get(id_, b"") for id_ in range(max(by_id) + 1)]
+
+
+def _opener(processor: Mapping[str, Any] | None) -> str:
+    """The special token that a post-processor puts before every text, or ''."""
+    if not processor:
+        return ""
+    if processor["type"] == "TemplateProcessing":
+        return str(processor["single"][0].get("SpecialToken", {}).get("id", ""))
+    return next(filter(None, map(_opener, processor.get("processors", []))), "")
+
+
+def _default_template(entry: Any) -> str | None:
+    if isinstance(entry, list):
+        entry = next((named["template"] for named in entry if named["name"] == "default"), None)
+    return entry or None

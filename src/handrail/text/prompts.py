@@ -1,0 +1,147 @@
+"""From a question, chat messages, raw text or ids to the ids that the model reads."""
+
+import operator
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from handrail.errors import ContextLengthError, InputError, OptionError
+from handrail.text.chat import ChatTemplate
+from handrail.text.tokenizer import Tokenizer
+
+#: Longer prompts are refused before they are tokenised, which would take minutes.
+MAX_PROMPT_CHARACTERS = 2_000_000
+
+_ROLE = re.compile(r"[a-z_]{1,32}")
+
+
+@dataclass(frozen=True, slots=True)
+class Raw:
+    """Text that gets no chat template. Unlike in any other prompt, special tokens in it count."""
+
+    text: str
+
+
+Prompt: TypeAlias = str | Raw | Sequence[Mapping[str, str]] | Sequence[int]
+
+
+class Prompter:
+    def __init__(self, tokenizer: Tokenizer, chat_template: str | None = None) -> None:
+        if chat_template is not None and "messages" not in str(chat_template):
+            raise OptionError("chat_template must be the text of a Jinja template that uses `messages`.")
+        self._tokenizer = tokenizer
+        source = chat_template or tokenizer.chat_template
+        self._template = ChatTemplate(source, tokenizer.template_variables) if source else None
+        self._spellings = sorted(tokenizer.vocabulary.markup, key=len, reverse=True)
+        self._markup = re.compile(f"({'|'.join(map(re.escape, self._spellings)) or '(?!)'})")
+        self._secret = secrets.token_hex(8)
+        self._hidden = re.compile(rf"{self._secret}(\d+)x")
+
+    def ids(self, prompt: Prompt, system: str | None = None) -> list[int]:
+        if isinstance(prompt, str):
+            require_text(prompt, "The prompt")
+            if self._template is None and not system:
+                return self._encode([prompt])
+            return self._chat([{"role": "user", "content": prompt}], system)
+        if not isinstance(prompt, Raw | list | tuple):
+            raise InputError(
+                f"A prompt is text, a list of messages, Raw(text) or a list of token ids, "
+                f"not {type(prompt).__name__}."
+            )
+        if not prompt:
+            raise InputError("The prompt is empty.")
+        if not isinstance(prompt, Raw) and isinstance(prompt[0], Mapping):
+            return self._chat([_checked(message, n) for n, message in enumerate(prompt)], system)
+        if system:
+            raise InputError("A raw prompt gets no template, so it cannot take a system prompt.")
+        if isinstance(prompt, Raw):
+            require_text(prompt.text, "The prompt", may_be_blank=True)
+            return self._encode(self._split(prompt.text))
+        return self._given_ids(prompt)
+
+    def show(self, ids: Sequence[int]) -> str:
+        pieces = self._tokenizer.vocabulary.pieces
+        return b"".join(pieces[id_] for id_ in ids).decode(errors="replace")
+
+    def _chat(self, messages: list[dict[str, str]], system: str | None) -> list[int]:
+        if self._template is None:
+            raise InputError(
+                "This model has no chat template, so it cannot take messages or a system prompt. "
+                "Give it a raw prompt, or load it with chat_template= (--chat-template)."
+            )
+        if system is not None and system != "":
+            require_text(system, "The system prompt", may_be_blank=True)
+            messages = [{"role": "system", "content": system}, *messages]
+        _limit(sum(len(message["content"]) for message in messages), "The prompt")
+        # Markup in the users' text is hidden while the template runs, and comes back as plain text.
+        rendered = self._template.render([{**m, "content": self._hide(m["content"])} for m in messages])
+        return self._encode([self._reveal(p) if isinstance(p, str) else p for p in self._split(rendered)])
+
+    def _hide(self, text: str) -> str:
+        return self._markup.sub(lambda found: f"{self._secret}{self._spellings.index(found[0])}x", text)
+
+    def _reveal(self, text: str) -> str:
+        return self._hidden.sub(lambda found: self._spellings[int(found[1])], text)
+
+    def _split(self, text: str) -> list[str | int]:
+        markup = self._tokenizer.vocabulary.markup
+        return [markup[part] if n % 2 else part for n, part in enumerate(self._markup.split(text))]
+
+    def _encode(self, parts: Sequence[str | int]) -> list[int]:
+        ids = self._tokenizer.encode(parts)
+        if not ids:
+            raise InputError("The prompt is empty.")
+        bos = self._tokenizer.vocabulary.bos_id
+        if bos is None:
+            return ids
+        return [bos, *ids[next((n for n, id_ in enumerate(ids) if id_ != bos), len(ids)) :]]
+
+    def _given_ids(self, prompt: Sequence[Any]) -> list[int]:
+        try:
+            ids = [operator.index(id_) for id_ in prompt]
+        except TypeError:
+            raise InputError(
+                "A list prompt holds only messages ({role, content}) or only token ids."
+            ) from None
+        size = len(self._tokenizer.vocabulary.pieces)
+        if min(ids) < 0 or max(ids) >= size:
+            raise InputError(f"The prompt has a token id outside this model's range, 0 to {size - 1}.")
+        return ids
+
+
+def about(text: str, question: Prompt) -> str:
+    """A question about a shared text. The text comes first, so that all its questions start alike."""
+    if not isinstance(question, str):
+        raise InputError(f"A question about a text must be a string, not {type(question).__name__}.")
+    require_text(question, "The question")
+    return f"{text}\n\n{question}"
+
+
+def require_text(text: object, name: str, *, may_be_blank: bool = False) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{name} must be a string, not {type(text).__name__}.")
+    _limit(len(text), name)
+    if not (may_be_blank or text.strip()):
+        raise InputError(f"{name} is empty.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{name} is not valid Unicode at character {error.start}.") from None
+
+
+def _limit(characters: int, name: str) -> None:
+    if characters > MAX_PROMPT_CHARACTERS:
+        raise ContextLengthError(
+            f"{name} has {characters} characters, and the limit is {MAX_PROMPT_CHARACTERS}. Shorten it."
+        )
+
+
+def _checked(message: Any, index: int) -> dict[str, str]:
+    if not isinstance(message, Mapping) or set(message) != {"role", "content"}:
+        raise InputError(f"Message {index} must have exactly the keys 'role' and 'content'.")
+    if not isinstance(message["role"], str) or not _ROLE.fullmatch(message["role"]):
+        raise InputError(f"The role of message {index} must be a word like 'system', 'user' or 'assistant'.")
+    require_text(message["content"], f"The content of message {index}", may_be_blank=True)
+    return dict(message)

@@ -1,0 +1,32 @@
+"""What the engine needs from a tokenizer, whichever backend brings it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    #: The bytes of each id. Empty for an id that no token has.
+    pieces: Sequence[bytes]
+    #: Tokens that are not text. They add no bytes to an answer.
+    special_ids: frozenset[int]
+    #: Tokens that end the model's turn.
+    stop_ids: frozenset[int]
+    #: The token that every prompt starts with, if the model wants one.
+    bos_id: int | None
+    #: The spellings that a template may use for a token, but a user's text may not.
+    markup: Mapping[str, int]
+
+
+class Tokenizer(Protocol):
+    vocabulary: Vocabulary
+    chat_template: str | None
+    #: `bos_token` and its kin, as chat templates know them.
+    template_variables: Mapping[str, str]
+
+    def encode(self, parts: Sequence[str | int]) -> list[int]:
+        """Tokenise a prompt. Strings are always plain text; an int is the id of a markup token."""
+
+    def spell(self, data: bytes) -> list[int]:
+        """Tokens whose bytes join to exactly `data`, or to as much of it as the vocabulary can write."""
