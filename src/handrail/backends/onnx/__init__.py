@@ -1,0 +1,1 @@
+"""The default backend: our own graph on ONNX Runtime's CPU kernels."""

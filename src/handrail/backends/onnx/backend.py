@@ -1,0 +1,89 @@
+"""The backend itself, and the steps from a model's files to it."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from handrail.backends import resources
+from handrail.backends.onnx import calibration
+from handrail.backends.onnx.architecture import Architecture
+from handrail.backends.onnx.checkpoint import Checkpoint
+from handrail.backends.onnx.convert import convert
+from handrail.backends.onnx.graph import build_graph
+from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
+from handrail.backends.onnx.session import Session
+from handrail.backends.onnx.store import Bundle, Store
+from handrail.backends.protocol import Floats, Limits, Pass
+from handrail.backends.source import ModelSource
+from handrail.errors import ModelError
+from handrail.text.tokenizer import Tokenizer
+from handrail.types import KVCache, Progress, Quantize
+
+
+class OnnxBackend:
+    def __init__(self, session: Session, tokenizer: Tokenizer, limits: Limits) -> None:
+        self._session = session
+        self.tokenizer = tokenizer
+        self.limits = limits
+
+    @property
+    def held_tokens(self) -> int:
+        return len(self._session.cells)
+
+    def forward(self, batch: Pass) -> Floats:
+        logits = self._session.run(batch)[0][: len(batch.logit_rows)]
+        if batch.logit_ids is not None:
+            return logits[:, list(batch.logit_ids)]
+        return logits[:, : len(self.tokenizer.vocabulary.pieces)]  # A head may be padded beyond it.
+
+    def drop(self, keys: Iterable[int]) -> None:
+        self._session.drop(keys)
+
+    def close(self) -> None:
+        vars(self).pop("_session", None)
+
+
+class OnnxLoader:
+    """Makes the cheap checks first, so that nothing large is fetched or built for a model that cannot run."""
+
+    def __init__(self, source: ModelSource, quantize: Quantize, threads: int, progress: Progress) -> None:
+        self._source, self._quantize, self._threads, self._progress = source, quantize, threads, progress
+        self._store = Store(progress)
+        self._model = Architecture.from_config(source.config())
+        self.tokenizer = source.tokenizer()
+        if (size := len(self.tokenizer.vocabulary.pieces)) > self._model.vocabulary:
+            raise ModelError(
+                f"The tokenizer has {size} tokens, but the model has only {self._model.vocabulary}. "
+                "Use the tokenizer that the model was trained with."
+            )
+
+    def prepare(self, kv_cache: KVCache) -> tuple[Bundle, Bundle | None]:
+        """The converted weights, and the scales that a quantised cache needs."""
+        model, quantize = self._model, self._quantize
+        files = self._source.weight_files()
+        checkpoint = Checkpoint(files, model)
+        shape = {name: value for name, value in asdict(model).items() if name != "frequencies"}
+        weights = self._store.bundle(
+            [sorted(map(self._store.digest, files)), shape, quantize],
+            lambda: convert(checkpoint, model, quantize, self._progress),
+        )
+        if kv_cache not in ("q8", "q4"):
+            return weights, None
+        ids = calibration.sample_ids(self.tokenizer, model)
+        # Not the ids, which change daily under a template that prints the date.
+        recipe = [weights.folder.name, [f"{frequency:.6g}" for frequency in model.frequencies]]
+        return weights, self._store.bundle(
+            recipe, lambda: calibration.calibrate(model, weights, ids, self._threads)
+        )
+
+    def load(self, kv_cache: KVCache, context_tokens: int) -> OnnxBackend:
+        model = self._model
+        kv = choose_kv(model, self._quantize, kv_cache, context_tokens, resources.memory_limit_bytes())
+        weights, scales = self.prepare(kv_cache)
+        self._progress("Loading", 0, 1)
+        graph = build_graph(model, weights, kv, scales)
+        session = Session(graph, model, weights, kv, context_tokens, self._threads)
+        self._progress("Loading", 1, 1)
+        limits = Limits(
+            context_tokens, min(context_tokens, model.positions), PASS_TOKENS, foreign_tokens=2048
+        )
+        return OnnxBackend(session, self.tokenizer, limits)

@@ -1,0 +1,76 @@
+"""Fixed scales for the q8 and q4 caches, measured once on a packaged text.
+
+The attention kernel takes one scale a channel, so keys are made to suit it. Their mean is subtracted,
+which softmax ignores. Each channel is then balanced against its queries, and both are rotated, which
+leaves their products as they were.
+"""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+import numpy as np
+
+from handrail.backends.onnx import rotation
+from handrail.backends.onnx.architecture import Architecture
+from handrail.backends.onnx.convert import Tensors
+from handrail.backends.onnx.graph import build_graph
+from handrail.backends.onnx.kv import KV_FORMATS
+from handrail.backends.onnx.session import Session
+from handrail.backends.onnx.store import Bundle
+from handrail.backends.protocol import Floats, Pass
+from handrail.errors import InputError
+from handrail.text.prompts import Prompter
+from handrail.text.tokenizer import Tokenizer
+
+_MAX_TOKENS = 768
+#: By bits: the size of a step, in root mean squares of the channel.
+_STEP = {8: 6 / 127, 4: 3 / 7.5}
+_TINY = np.float32(1e-6)
+
+
+def sample_ids(tokenizer: Tokenizer, model: Architecture) -> list[int]:
+    text = (files("handrail.samples") / "call.txt").read_text(encoding="utf-8")
+    try:
+        ids = Prompter(tokenizer).ids(text)
+    except InputError:  # A template that wants other messages.
+        ids = tokenizer.encode([text])
+    return ids[: min(_MAX_TOKENS, model.positions)]
+
+
+def calibrate(model: Architecture, weights: Bundle, ids: Sequence[int], threads: int) -> Tensors:
+    exact = KV_FORMATS["f32"]
+    graph = build_graph(model, weights, exact, None, probe=True)
+    batch = Pass()
+    for position, token in enumerate(ids):
+        batch.add(position, position - 1, token, position)
+    names = [f"{layer}.{name}" for layer in range(model.layers) for name in "qkv"]
+    seen = Session(graph, model, weights, exact, len(ids), threads).run(batch, names)
+    for layer in range(model.layers):
+        for name, tensor in _fit(model, *seen[3 * layer : 3 * layer + 3]):
+            yield f"{layer}.{name}", tensor.astype(np.float32).ravel()
+
+
+def _fit(model: Architecture, q: Floats, k: Floats, v: Floats) -> Tensors:
+    # The sample is short, so its keys are turned as if they stood anywhere in the model's context.
+    positions = np.random.default_rng(0).integers(model.positions, size=len(k))
+    q, k = (_turned(x, model, positions) for x in (q, k))
+    mean = k.mean(axis=(0, 2), keepdims=True)
+    gain = np.sqrt(_rms(q) / _rms(k - mean))
+    yield "k_mean", mean
+    yield "k_gain", gain
+    yield "q_gain", np.repeat(1 / gain, model.heads // model.kv_heads, axis=2)
+    for name, values in (("k", rotation.rotate((k - mean) * gain)), ("v", v.reshape(k.shape))):
+        for bits, step in _STEP.items():
+            yield f"{name}_scale{bits}", _rms(values) * step
+
+
+def _turned(x: Floats, model: Architecture, positions: np.ndarray) -> Floats:
+    """The rotary embedding, giving [tokens, kv heads, heads for each, channels]."""
+    first, second = np.split(x.reshape(len(x), model.kv_heads, -1, model.head_size), 2, axis=3)
+    turned = (first + 1j * second) * np.exp(1j * np.outer(positions, model.frequencies))[:, None, None]
+    return np.concatenate([turned.real, turned.imag], axis=3).astype(np.float32)
+
+
+def _rms(x: Floats) -> Floats:
+    rms: Floats = np.sqrt((x * x).mean(axis=(0, 2), keepdims=True)) + _TINY
+    return rms

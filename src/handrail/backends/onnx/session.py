@@ -1,0 +1,83 @@
+"""One ONNX Runtime session, bound to its KV cache."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnxruntime
+
+from handrail.backends.onnx.architecture import Architecture
+from handrail.backends.onnx.cells import Cells
+from handrail.backends.onnx.kv import KVBuffers, KVFormat
+from handrail.backends.onnx.store import Bundle
+from handrail.backends.protocol import Floats, Pass
+from handrail.errors import ModelError, first_line
+
+
+class Session:
+    def __init__(
+        self, graph: bytes, model: Architecture, weights: Bundle, kv: KVFormat, capacity: int, threads: int
+    ) -> None:
+        onnxruntime.disable_telemetry_events()
+        try:
+            self._runtime = onnxruntime.InferenceSession(
+                graph, _options(weights, threads), providers=["CPUExecutionProvider"]
+            )
+            self._buffers = KVBuffers(model, kv, capacity)
+        except Exception as error:  # The runtime's exceptions share no base class.
+            raise ModelError(f"ONNX Runtime cannot load the model: {first_line(error)}") from None
+        self.cells = Cells(capacity, model.sliding_window)
+        self._embedding = weights.array("embedding")
+        self._frequencies = np.array(model.frequencies)
+        # Finite, because a block of cells that is wholly minus infinity would give NaN.
+        self._hidden = np.float16(-65504) if kv.name == "f16" else np.float32(-1e30)
+        self._caches = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in self._buffers.arrays]
+        self._binding = self._runtime.io_binding()
+        for n, cache in enumerate(self._caches):  # One buffer for both, so that attention appends in place.
+            self._binding.bind_ortvalue_input(f"past{n}", cache)
+            self._binding.bind_ortvalue_output(f"present{n}", cache)
+
+    def run(self, batch: Pass, outputs: Sequence[str] = ("logits",)) -> list[Floats]:
+        layout = self.cells.place(batch)
+        try:
+            self._buffers.move(layout.sources, layout.targets)
+            angles = np.outer(batch.positions, self._frequencies)[None]
+            window = layout.visible.shape[1]
+            inputs = {
+                "embeddings": self._embedding[batch.tokens][None].astype(np.float32),
+                "cos": np.cos(angles).astype(np.float32),
+                "sin": np.sin(angles).astype(np.float32),
+                "mask": (~layout.visible * self._hidden)[None, None],
+                "last_cell": np.array([window - 1], np.int32),
+                "window": np.array([window], np.int32),
+                # The kernels take no empty matrix, so the last row stands in when none is wanted.
+                "logit_rows": np.array(batch.logit_rows or [len(batch) - 1], np.int64),
+            }
+            for name, value in inputs.items():
+                self._binding.bind_cpu_input(name, value)
+            for name in outputs:
+                self._binding.bind_output(name)
+            self._runtime.run_with_iobinding(self._binding)
+            results = [value.numpy()[0] for value in self._binding.get_outputs()[len(self._caches) :]]
+        except BaseException:
+            self.drop(batch.keys)
+            self.cells.distrust_window()
+            raise
+        if not np.isfinite(results[0][:, 0]).all():
+            self.cells.distrust_window()
+        return results
+
+    def drop(self, keys: Iterable[int]) -> None:
+        self.cells.drop(keys)
+
+
+def _options(weights: Bundle, threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Errors reach us as exceptions.
+    options.enable_mem_pattern = False  # It plans memory for each shape, and no two passes have the same.
+    for key, value in {
+        "session.model_external_initializers_file_folder_path": str(weights.folder),
+        "session.force_spinning_stop": "1",  # Idle threads would use up a container's quota.
+    }.items():
+        options.add_session_config_entry(key, value)
+    return options

@@ -1,0 +1,76 @@
+"""What the engine asks of a model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handrail.text.tokenizer import Tokenizer
+
+Floats: TypeAlias = NDArray[np.float32]
+
+#: The parent of a sequence's first token.
+NO_PARENT = -1
+
+
+@dataclass(slots=True)
+class Pass:
+    """The tokens of one forward pass.
+
+    The cache is a forest. The caller names each token with a key that it never uses again, and a
+    token attends to itself and its ancestors. A parent is a key that is held already, or that comes
+    earlier in this pass. So naming a parent twice is all it takes to fork or share a sequence.
+    """
+
+    keys: list[int] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    #: The rows whose logits are wanted.
+    logit_rows: list[int] = field(default_factory=list)
+    #: The vocabulary ids whose logits are wanted; None for all.
+    logit_ids: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def add(self, key: int, parent: int, token: int, position: int, *, logits: bool = False) -> None:
+        if logits:
+            self.logit_rows.append(len(self.keys))
+        self.keys.append(key)
+        self.parents.append(parent)
+        self.tokens.append(token)
+        self.positions.append(position)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    #: Tokens that the cache holds, over all sequences.
+    cache_tokens: int
+    #: Tokens in one sequence.
+    sequence_tokens: int
+    #: Tokens in one pass.
+    pass_tokens: int
+    #: Other jobs' tokens that one job can share its passes with, before their attention costs more
+    #: than batching saves.
+    foreign_tokens: int
+
+
+class Backend(Protocol):
+    """Used from one thread at a time."""
+
+    tokenizer: Tokenizer
+    limits: Limits
+
+    @property
+    def held_tokens(self) -> int: ...
+
+    def forward(self, batch: Pass) -> Floats:
+        """Hold the tokens, and return logits as [logit_rows, ids]. If it raises, it holds none of them."""
+
+    def drop(self, keys: Iterable[int]) -> None:
+        """Free tokens. The caller drops a token's descendants with it or before it."""
+
+    def close(self) -> None: ...

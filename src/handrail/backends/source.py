@@ -1,0 +1,152 @@
+"""The files of a Hugging Face model, in a folder or on the hub."""
+
+import json
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from handrail.errors import HandrailError, ModelError, first_line
+from handrail.text.huggingface import HuggingFaceTokenizer
+from handrail.text.tokenizer import Tokenizer
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_SINGLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_DESCRIPTIONS = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    _INDEX,
+)
+
+
+class ModelSource:
+    """Weights are fetched last and only on request, so a model that cannot run costs no large download.
+
+    A hub model that is complete on disk is used without any network access, unless `refresh` is set.
+    """
+
+    def __init__(self, name: str, revision: str | None = None, *, refresh: bool = False) -> None:
+        self.name = name
+        self._on_hub = False
+        self.folder = Path(name).expanduser()
+        if name.lower().endswith(".gguf") or ".gguf:" in name.lower():
+            raise ModelError(f"{name}: GGUF files are not supported. Use the model's safetensors version.")
+        if self.folder.is_file():
+            raise ModelError(f"{name} is a file. Name the folder that holds config.json and the weights.")
+        if not name or not self.folder.is_dir():
+            if not _HUB_NAME.fullmatch(name):
+                raise ModelError(
+                    f"No such model folder: {name!r}. Give a folder, or a hub name (owner/model)."
+                )
+            self._on_hub = True
+            self._find_snapshot(revision, refresh)
+        elif revision is not None:
+            raise ModelError(f"{name} is a folder, and revision applies to hub models only. Leave it out.")
+
+    def config(self) -> dict[str, Any]:
+        return self._json("config.json")
+
+    def tokenizer(self) -> Tokenizer:
+        spec = self._json("tokenizer.json")
+        config = self._json("special_tokens_map.json", optional=True)
+        config |= self._json("tokenizer_config.json", optional=True)
+        if (self.folder / "chat_template.jinja").exists():
+            config["chat_template"] = self._text("chat_template.jinja")
+        stop_ids: list[int] = []
+        for described in (self.config(), self._json("generation_config.json", optional=True)):
+            ids = described.get("eos_token_id")
+            stop_ids += ids if isinstance(ids, list) else [] if ids is None else [ids]
+        try:
+            return HuggingFaceTokenizer(spec, config, stop_ids)
+        except HandrailError:
+            raise
+        except Exception as error:  # `tokenizers` raises plain Exception.
+            raise self._damaged("tokenizer.json", first_line(error)) from None
+
+    def weight_files(self) -> list[Path]:
+        names = self._weight_names()
+        for name in names:
+            if self._on_hub and not (self.folder / name).is_file():
+                self._download(name, self.folder.name)  # A snapshot's folder is named for its commit.
+            if not (self.folder / name).is_file():
+                raise ModelError(f"{self.name} has no {name}. Handrail needs weights in safetensors format.")
+        return [self.folder / name for name in names]
+
+    def _weight_names(self) -> list[str]:
+        if (self.folder / _SINGLE).is_file() or not (self.folder / _INDEX).is_file():
+            return [_SINGLE]
+        shards = self._json(_INDEX).get("weight_map")
+        if not isinstance(shards, dict) or not all(_is_inside(name) for name in shards.values()):
+            raise self._damaged(_INDEX, "its weight_map does not name files in the model's folder")
+        return sorted(set(shards.values()))
+
+    def _find_snapshot(self, revision: str | None, refresh: bool) -> None:
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            cached = try_to_load_from_cache(self.name, "config.json", revision=revision)
+        except ValueError as error:
+            raise ModelError(f"{self.name!r} is no folder and no hub name: {first_line(error)}") from None
+        if isinstance(cached, str) and not refresh:
+            self.folder = Path(cached).parent
+            needed = ["tokenizer.json", "tokenizer_config.json", *self._weight_names()]
+            if all((self.folder / name).is_file() for name in needed):
+                return
+        config = self._download("config.json", revision)
+        if config is None:
+            raise ModelError(f"{self.name} has no config.json. Name a model in safetensors format.")
+        self.folder = config.parent
+        for name in _DESCRIPTIONS[1:]:
+            self._download(name, self.folder.name, optional=True)
+
+    def _download(self, file: str, revision: str | None, *, optional: bool = False) -> Path | None:
+        """The file's place in the hub's cache, or None if the model has no such file."""
+        from huggingface_hub import errors, hf_hub_download, is_offline_mode
+
+        try:
+            return Path(hf_hub_download(self.name, file, revision=revision))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.GatedRepoError:
+            remedy = "It is gated: accept its licence on the hub, then run `hf auth login`."
+        except errors.RevisionNotFoundError:
+            remedy = f"It has no revision {revision!r}."
+        except errors.RepositoryNotFoundError:
+            remedy = "There is no such folder or public model. Check the name, or run `hf auth login`."
+        except errors.LocalEntryNotFoundError:
+            if optional and is_offline_mode():
+                return None
+            remedy = "It is not on disk, and the hub did not supply it. Check the name and the connection."
+        except Exception as error:  # The hub's transports share no base class.
+            remedy = f"Check the name, the connection and the disk: {first_line(error)}"
+        raise ModelError(f"Cannot get {file} of {self.name}. {remedy}")
+
+    def _json(self, file: str, *, optional: bool = False) -> dict[str, Any]:
+        if optional and not (self.folder / file).exists():
+            return {}
+        try:
+            content = json.loads(self._text(file))
+        except (ValueError, RecursionError) as error:
+            raise self._damaged(file, first_line(error)) from None
+        if not isinstance(content, dict):
+            raise self._damaged(file, "it is not a JSON object")
+        return content
+
+    def _text(self, file: str) -> str:
+        try:
+            return (self.folder / file).read_text(encoding="utf-8-sig")
+        except FileNotFoundError:
+            raise ModelError(f"{self.name} has no {file}. Use a model saved by `transformers`.") from None
+        except (OSError, UnicodeError) as error:
+            raise self._damaged(file, first_line(error)) from None
+
+    def _damaged(self, file: str, reason: str) -> ModelError:
+        return ModelError(f"Cannot read {self.folder / file} ({reason}). Delete it and get it again.")
+
+
+def _is_inside(name: object) -> bool:
+    return isinstance(name, str) and not name.startswith("/") and ".." not in PurePosixPath(name).parts
