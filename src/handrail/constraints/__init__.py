@@ -1,0 +1,1 @@
+"""Types, schemas, patterns and grammars, turned into token masks."""

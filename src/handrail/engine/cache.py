@@ -1,0 +1,114 @@
+"""The prefix cache: a trie with one node for each token that the backend holds."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from handrail.backends.protocol import NO_PARENT
+
+
+class Node:
+    __slots__ = ("children", "key", "parent_children", "pins", "token")
+
+    def __init__(self, key: int, token: int, parent_children: "dict[int, Node]") -> None:
+        self.key = key
+        self.token = token
+        self.parent_children = parent_children
+        self.children: dict[int, Node] = {}
+        #: The jobs whose path runs through this node.
+        self.pins = 0
+
+
+class PrefixCache:
+    """A job pins a whole path from the root. Unpinned nodes stay until their cells are needed."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._root = Node(NO_PARENT, -1, {})
+        self._keys = itertools.count()
+        self._size = 0
+        # Unpinned nodes, longest unused first. Paths are released leaf first, so a node always
+        # stands behind its descendants, and the first one is a leaf.
+        self._idle: OrderedDict[Node, None] = OrderedDict()
+        self._evicted: list[int] = []
+
+    @property
+    def pinned(self) -> int:
+        return self._size - len(self._idle)
+
+    @property
+    def available(self) -> int:
+        """Cells that are free, or can be freed."""
+        return self._capacity - self.pinned
+
+    def tip(self, path: Sequence[Node]) -> Node:
+        return path[-1] if path else self._root
+
+    def match(self, tokens: Sequence[int]) -> tuple[int, int]:
+        """How many of the first tokens are cached, and how many of those are pinned."""
+        node, cached, pinned = self._root, 0, 0
+        for token in tokens:
+            if (child := node.children.get(token)) is None:
+                break
+            node, cached, pinned = child, cached + 1, pinned + (child.pins > 0)
+        return cached, pinned
+
+    def follow(self, path: list[Node], token: int) -> bool:
+        """Lengthen a path by a cached token, if there is one."""
+        child = self.tip(path).children.get(token)
+        if child is None:
+            return False
+        self._idle.pop(child, None)
+        child.pins += 1
+        path.append(child)
+        return True
+
+    def grow(self, path: list[Node], token: int, key: int) -> None:
+        """Lengthen a path by a new token, in a cell from `take_cell`."""
+        siblings = self.tip(path).children
+        node = siblings[token] = Node(key, token, siblings)
+        node.pins = 1
+        path.append(node)
+
+    def take_cell(self) -> int:
+        """The key of a new cell. One must be `available`."""
+        if self._size == self._capacity:
+            self._evict()
+        self._size += 1
+        return next(self._keys)
+
+    def return_cells(self, count: int) -> None:
+        """Give back cells from `take_cell` that never joined the trie."""
+        self._size -= count
+
+    def release(self, path: list[Node], keep: int = 0) -> None:
+        while len(path) > keep:
+            node = path.pop()
+            node.pins -= 1
+            if not node.pins:
+                self._idle[node] = None
+
+    def forget(self, keys: set[int]) -> None:
+        """Remove unpinned nodes that the backend never came to hold."""
+        for node in [node for node in self._idle if node.key in keys]:
+            del self._idle[node]
+            self._unlink(node)
+
+    def clear(self) -> None:
+        """Evict all that is not pinned."""
+        while self._idle:
+            self._evict()
+
+    def take_evicted(self) -> list[int]:
+        """The keys that the backend has yet to drop."""
+        evicted, self._evicted = self._evicted, []
+        return evicted
+
+    def _evict(self) -> None:
+        node, _ = self._idle.popitem(last=False)
+        self._unlink(node)
+        self._evicted.append(node.key)
+
+    def _unlink(self, node: Node) -> None:
+        del node.parent_children[node.token]
+        self._size -= 1

@@ -1,0 +1,116 @@
+"""One question on its way through the engine."""
+
+import math
+import secrets
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from handrail.constraints.matcher import Matcher
+from handrail.engine.cache import Node
+from handrail.errors import HandrailError
+from handrail.types import FinishReason, Settings, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    token_ids: Sequence[int]
+    forced: Sequence[bool]
+    usage: Usage
+    finish_reason: FinishReason
+    #: Whether the text satisfies the constraint.
+    complete: bool = True
+    failure: HandrailError | None = None
+
+
+class Job:
+    """After it is submitted, only the engine's thread touches a job, except `cancelled` and `future`."""
+
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        settings: Settings,
+        sequence_tokens: int,
+        matcher: Matcher | None = None,
+        created_at: float | None = None,
+    ) -> None:
+        self.settings = settings
+        self.matcher = matcher
+        self.seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        self.prompt_length = len(prompt)
+        self.budget = min(settings.max_tokens, sequence_tokens - len(prompt))
+        self.future: Future[Outcome] = Future()
+        self.future.set_running_or_notify_cancel()  # Cancelling goes through `cancelled`, to get a ledger.
+        self.cancelled = False
+
+        #: The prompt, then the answer so far.
+        self.tokens = list(prompt)
+        self.forced: list[bool] = []
+        #: The cached nodes of the first tokens. Those beyond it have yet to go through the model.
+        self.path: list[Node] = []
+        #: Set once the answer is whole.
+        self.ending: FinishReason | None = None
+
+        #: (submission, place within it): the lower, the older.
+        self.order = (0, 0)
+        self.last_pass = -1
+
+        #: The most tokens that `path` has covered. Computing one of those again counts as recomputed.
+        self.reached = 0
+        self.computed_prompt_tokens = 0
+        self.recomputed_tokens = 0
+        self.forward_passes = 0
+        self.created_at = time.perf_counter() if created_at is None else created_at
+        self.started_at: float | None = None
+        self.read_at: float | None = None
+        self.deadline = self.created_at + (settings.timeout or math.inf)
+
+    @property
+    def output_tokens(self) -> int:
+        return len(self.forced)
+
+    @property
+    def unread(self) -> int:
+        return len(self.tokens) - len(self.path)
+
+    @property
+    def reading(self) -> bool:
+        return len(self.path) < self.prompt_length
+
+    def append(self, token: int, *, forced: bool) -> None:
+        self.tokens.append(token)
+        self.forced.append(forced)
+
+    def record_pass(self, computed: range, started_at: float, ended_at: float) -> None:
+        """Enter a pass in the ledger. It computed the tokens at the positions `computed`."""
+        fresh = range(max(computed.start, self.reached), computed.stop)
+        self.recomputed_tokens += len(computed) - len(fresh)
+        self.computed_prompt_tokens += len(range(fresh.start, min(fresh.stop, self.prompt_length)))
+        self.reached = max(self.reached, computed.stop)
+        self.forward_passes += 1
+        if self.started_at is None:
+            self.started_at = started_at
+        if self.read_at is None and self.reached >= self.prompt_length:
+            self.read_at = ended_at
+
+    def outcome(self, reason: FinishReason, failure: HandrailError | None = None) -> Outcome:
+        now = time.perf_counter()
+        started_at, read_at = self.started_at or now, self.read_at or now
+        # A job that ended before its prompt was read has no answer, not even a forced start.
+        written = self.output_tokens if self.read_at else 0
+        prompt_tokens = min(self.reached, self.prompt_length)
+        usage = Usage(
+            prompt_tokens=prompt_tokens,
+            cached_tokens=prompt_tokens - self.computed_prompt_tokens,
+            output_tokens=written,
+            forced_tokens=sum(self.forced[:written]),
+            recomputed_tokens=self.recomputed_tokens,
+            forward_passes=self.forward_passes,
+            queue_seconds=started_at - self.created_at,
+            prefill_seconds=read_at - started_at,
+            generate_seconds=now - read_at,
+        )
+        complete = failure is None and (self.matcher is None or self.matcher.complete)
+        answer = self.tokens[self.prompt_length :][:written]
+        return Outcome(answer, self.forced[:written], usage, reason, complete, failure)

@@ -1,0 +1,93 @@
+"""The loop: plan, forward, advance. A single request is a batch of one."""
+
+import time
+from collections.abc import Sequence
+
+from handrail.backends.protocol import Backend, Floats
+from handrail.engine.advance import BadLogitsError, advance, append_forced
+from handrail.engine.job import Job
+from handrail.engine.scheduler import Plan, Scheduler
+from handrail.errors import GenerationError, HandrailError, first_line
+from handrail.types import FinishReason
+
+
+class Engine:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._scheduler = Scheduler(backend.limits)
+        self._cache = self._scheduler.cache
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._scheduler)
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._scheduler.add(jobs)
+        for job in jobs:
+            try:
+                append_forced(job)
+            except Exception as error:
+                self._finish(job, "error", _explained(error, "Starting the answer"))
+
+    def step(self) -> None:
+        self._expire()
+        plan = self._scheduler.plan()
+        if not plan.batch or (logits := self._forward(plan)) is None:
+            return
+        for job, row in zip(plan.answering, logits, strict=True):
+            try:
+                if job.ending is None:
+                    advance(job, row, self._backend.tokenizer.vocabulary)
+            except Exception as error:
+                self._finish(job, "error", _explained(error, "Choosing a token"))
+                if isinstance(error, BadLogitsError):
+                    self.clear_cache()
+                continue
+            if job.ending:
+                self._finish(job, job.ending)
+
+    def clear_cache(self) -> None:
+        self._cache.clear()
+        self._backend.drop(self._cache.take_evicted())
+
+    def cancel_all(self) -> None:
+        for job in self._scheduler:
+            self._finish(job, "cancelled", GenerationError("The model was closed before the job finished."))
+
+    def _forward(self, plan: Plan) -> Floats | None:
+        started_at = time.perf_counter()
+        self._cache.return_cells(len(plan.scratch_keys))
+        self._backend.drop(self._cache.take_evicted())
+        try:
+            logits = self._backend.forward(plan.batch)
+        except Exception as error:
+            for job in plan.computed:
+                self._finish(job, "error", _explained(error, "The forward pass"))
+            self._cache.forget(set(plan.batch.keys))
+            return None
+        self._backend.drop(plan.scratch_keys)
+        ended_at = time.perf_counter()
+        for job, computed in plan.computed.items():
+            job.record_pass(computed, started_at, ended_at)
+        return logits
+
+    def _expire(self) -> None:
+        now = time.perf_counter()
+        for job in self._scheduler:
+            if job.cancelled:
+                self._finish(job, "cancelled", GenerationError("The job was cancelled."))
+            elif now >= job.deadline:
+                late = f"The job passed its timeout of {job.settings.timeout:g} s, which includes waiting."
+                self._finish(job, "timeout", GenerationError(late))
+
+    def _finish(self, job: Job, reason: FinishReason, failure: HandrailError | None = None) -> None:
+        self._scheduler.remove(job)
+        job.future.set_result(job.outcome(reason, failure))
+
+
+def _explained(error: Exception, doing: str) -> HandrailError:
+    if isinstance(error, HandrailError):
+        return error
+    failure = GenerationError(f"{doing} failed with {type(error).__name__}: {first_line(error)}")
+    failure.__cause__ = error
+    return failure

@@ -1,0 +1,84 @@
+"""The thread that runs the loop, and the only way into it from other threads."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+from handrail.backends.protocol import Backend
+from handrail.engine.job import Job, Outcome
+from handrail.engine.loop import Engine
+from handrail.errors import ClosedError, GenerationError, first_line
+
+
+class Runner:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._process = os.getpid()
+        self._changed = threading.Condition()
+        self._arrivals: list[Sequence[Job]] = []
+        self._unfinished: dict[Future[Outcome], Job] = {}
+        self._closed: str | None = None
+        self._thread = threading.Thread(target=self._run, name="handrail-engine", daemon=True)
+        self._thread.start()
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise ClosedError(
+                "This model was loaded before a fork, and its threads do not exist in the child process. "
+                "Load it in the child, or use the 'spawn' start method."
+            )
+
+    def check_open(self) -> None:
+        self.check_process()
+        if self._closed:
+            raise ClosedError(self._closed)
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """The jobs enter the engine together."""
+        self.check_process()  # Before the lock, which a fork may have copied while it was held.
+        with self._changed:
+            self.check_open()
+            self._arrivals.append(jobs)
+            for job in jobs:
+                self._unfinished[job.future] = job
+                job.future.add_done_callback(self._unfinished.pop)
+            self._changed.notify()
+
+    def close(self) -> None:
+        """Cancel all jobs, and wait for the current pass to end."""
+        if os.getpid() != self._process:
+            # Freeing a runtime joins its threads, and here they are gone. So it must never be freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
+            return
+        with self._changed:
+            self._closed = self._closed or "This model is closed. Load it again."
+            self._changed.notify()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _run(self) -> None:
+        engine = Engine(self._backend)
+        try:
+            while self._take_arrivals(engine):
+                engine.step()
+            engine.cancel_all()
+            engine.clear_cache()
+        except BaseException as error:  # A panic in Rust is no Exception. Nobody may be left waiting.
+            with self._changed:
+                self._closed = (
+                    f"The engine stopped ({type(error).__name__}: {first_line(error)}). Load it again."
+                )
+            for job in list(self._unfinished.values()):
+                job.future.set_result(job.outcome("error", GenerationError(self._closed)))
+        finally:
+            self._backend.close()
+
+    def _take_arrivals(self, engine: Engine) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._arrivals or self._closed or engine.busy)
+            arrivals, self._arrivals, closed = self._arrivals, [], self._closed
+        for jobs in arrivals:
+            engine.add(jobs)
+        return not closed

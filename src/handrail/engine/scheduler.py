@@ -1,0 +1,158 @@
+"""Plan: which tokens of which jobs enter the next pass. It touches no tensor.
+
+Jobs are admitted in order of arrival, and only while a pass has room. So by the time a job is admitted,
+the prompts before it are in the cache, or planned, and it reads only what is its own.
+"""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from handrail.backends.protocol import Limits, Pass
+from handrail.engine.cache import PrefixCache
+from handrail.engine.job import Job
+
+#: Jobs admitted from the head of the queue at one time. Short jobs that skip the queue come on top.
+MAX_RUNNING = 32
+#: For this many passes after it arrives, a short job may skip the queue. One does so in each pass.
+FRESH_PASSES = 8
+#: A job is short if its uncached tokens fill no more than this many passes.
+SHORT_PASSES = 2
+#: Of a large submission, only this many of the shortest prompts are considered for skipping.
+_CANDIDATES = 8
+
+
+@dataclass(slots=True)
+class Plan:
+    batch: Pass = field(default_factory=Pass)
+    #: The positions that the pass computes for each job.
+    computed: dict[Job, range] = field(default_factory=dict)
+    #: The job behind each of the pass's logit rows.
+    answering: list[Job] = field(default_factory=list)
+    #: Tokens that were cached already, and are computed again only for their logits.
+    scratch_keys: list[int] = field(default_factory=list)
+
+
+class Scheduler:
+    def __init__(self, limits: Limits) -> None:
+        self.cache = PrefixCache(limits.cache_tokens)
+        self._limits = limits
+        # Both are kept oldest first.
+        self._waiting: list[Job] = []
+        self._running: list[Job] = []
+        #: (the pass at which they arrived, candidates) for recent submissions.
+        self._fresh: list[tuple[int, list[Job]]] = []
+        self._submissions = 0
+        self._passes = 0
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._running + self._waiting)
+
+    def __bool__(self) -> bool:
+        return bool(self._running or self._waiting)
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._submissions += 1
+        for place, job in enumerate(jobs):
+            job.order = (self._submissions, place)
+        self._waiting += jobs
+        self._fresh.append((self._passes, sorted(jobs, key=lambda job: job.prompt_length)[:_CANDIDATES]))
+
+    def remove(self, job: Job) -> None:
+        self.cache.release(job.path)
+        (self._running if job in self._running else self._waiting).remove(job)
+        for _, candidates in self._fresh:
+            if job in candidates:
+                candidates.remove(job)
+
+    def plan(self) -> Plan:
+        """Answers may fill half a pass, younger prompts up to three quarters, and the oldest the rest."""
+        plan, size = Plan(), self._limits.pass_tokens
+        if self._waiting and (not self._running or self._waiting[0].order < self._running[0].order):
+            self._admit(self._waiting[0])
+        self._admit_short_job()
+        readers = [job for job in self._running if job.reading]
+        for job in sorted((job for job in self._running if not job.reading), key=lambda job: job.last_pass):
+            self._feed(job, plan, size // 2)
+        for job in sorted(readers[1:], key=self._uncached):
+            self._feed(job, plan, size * 3 // 4)
+        for job in readers[:1]:
+            self._feed(job, plan, size)
+        while len(plan.batch) < size and self._waiting and self._has_room(self._waiting[0]):
+            self._feed(self._admit(self._waiting[0]), plan, size)
+        self._passes += 1
+        return plan
+
+    def _admit(self, job: Job) -> Job:
+        self._waiting.remove(job)
+        bisect.insort(self._running, job, key=lambda job: job.order)
+        return job
+
+    def _admit_short_job(self) -> None:
+        self._fresh = [entry for entry in self._fresh if self._passes - entry[0] < FRESH_PASSES]
+        for _, candidates in reversed(self._fresh[-4 * _CANDIDATES :]):
+            for job in candidates:
+                if job.last_pass < 0 and job not in self._running and self._may_skip(job):
+                    self._admit(job)
+                    return
+
+    def _may_skip(self, job: Job) -> bool:
+        cached, pinned = self.cache.match(job.tokens)
+        short = len(job.tokens) - cached <= SHORT_PASSES * self._limits.pass_tokens
+        if not short or len(job.tokens) - pinned > self.cache.available:
+            return False
+        # If an older job is about to read what this one needs next, leave that text to it.
+        start = job.tokens[: cached + 1]
+        return not any(other.reading and other.tokens[: cached + 1] == start for other in self._running)
+
+    def _has_room(self, job: Job) -> bool:
+        if len(self._running) >= MAX_RUNNING:
+            return False
+        _, shared = self.cache.match(job.tokens)
+        # Leave each running job some cells to answer in, so that preemption stays rare.
+        reserved = sum(other.unread + min(16, other.budget) for other in self._running)
+        fits = len(job.tokens) - shared + reserved <= self.cache.available
+        return fits and self.cache.pinned - shared <= self._limits.foreign_tokens
+
+    def _uncached(self, job: Job) -> int:
+        return job.unread if job.path else len(job.tokens) - self.cache.match(job.tokens)[0]
+
+    def _feed(self, job: Job, plan: Plan, until_size: int) -> None:
+        """Add as many of the job's unread tokens as fit before the pass has `until_size`."""
+        batch, cache = plan.batch, self.cache
+        if len(batch) >= until_size or job not in self._running:
+            return
+        before = len(job.path)
+        # The last token gives the logits, so it is computed even if it is cached. An answer that is
+        # forced from start to end needs only its prompt read.
+        last = (job.prompt_length if job.ending else len(job.tokens)) - 1
+        while len(job.path) < last and cache.follow(job.path, job.tokens[len(job.path)]):
+            pass
+        start = len(job.path)
+        while len(job.path) <= last and len(batch) < until_size and self._find_cell(job, plan):
+            position = len(job.path)
+            token, tip = job.tokens[position], cache.tip(job.path)
+            key = cache.take_cell()
+            if cache.follow(job.path, token):
+                plan.scratch_keys.append(key)
+            else:
+                cache.grow(job.path, token, key)
+            batch.add(key, tip.key, token, position, logits=position == last)
+            if position == last:
+                plan.answering.append(job)
+        if len(job.path) > start:
+            plan.computed[job] = range(start, len(job.path))
+            job.last_pass = self._passes
+        else:  # Only a job in the pass may hold what the pass computes, in case it fails.
+            cache.release(job.path, keep=before)
+
+    def _find_cell(self, job: Job, plan: Plan) -> bool:
+        """When the pool is full, younger jobs go back to the queue. So the oldest job always gets on."""
+        while not self.cache.available:
+            victim = next((other for other in reversed(self._running) if other not in plan.computed), job)
+            if victim.order <= job.order:
+                return False
+            self.cache.release(victim.path)
+            self._running.remove(victim)
+            bisect.insort(self._waiting, victim, key=lambda job: job.order)
+        return True
