@@ -1,0 +1,48 @@
+"""Fast, typed, counted answers from local language models. The names below are the whole public API."""
+
+from handrail.api.ask import Ask
+from handrail.api.jobs import Job
+from handrail.api.loading import load, load_async
+from handrail.api.model import Context, Model
+from handrail.constraints.compiler import Constraint, compile
+from handrail.constraints.forms import Choice, Grammar, Regex
+from handrail.errors import (
+    ClosedError,
+    ConstraintError,
+    ContextLengthError,
+    GenerationError,
+    HandrailError,
+    InputError,
+    ModelError,
+    OptionError,
+)
+from handrail.text.prompts import Raw
+from handrail.types import Result, Token, Usage
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Ask",
+    "Choice",
+    "ClosedError",
+    "Constraint",
+    "ConstraintError",
+    "Context",
+    "ContextLengthError",
+    "GenerationError",
+    "Grammar",
+    "HandrailError",
+    "InputError",
+    "Job",
+    "Model",
+    "ModelError",
+    "OptionError",
+    "Raw",
+    "Regex",
+    "Result",
+    "Token",
+    "Usage",
+    "compile",
+    "load",
+    "load_async",
+]

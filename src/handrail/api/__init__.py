@@ -1,0 +1,1 @@
+"""What `import handrail` offers. Import the names from there."""

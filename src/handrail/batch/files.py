@@ -1,0 +1,133 @@
+"""Reading users' text, JSON and YAML files. An error names the file and the line, and quotes neither."""
+
+import codecs
+import io
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+import yaml
+
+from handrail.errors import InputError, first_line
+
+#: The most characters in a file that is read whole, or in one line of JSON Lines.
+MAX_CHARACTERS = 32_000_000
+
+# UTF-32 first: its little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# A byte that is not UTF-8, as `surrogateescape` keeps it, or the NUL of a binary or unmarked UTF-16 file.
+_NOT_TEXT = re.compile("[\udc80-\udcff\0]")
+
+
+def label(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+@contextmanager
+def open_text(path: str) -> Iterator[TextIO]:
+    """UTF-8, or UTF-16 or -32 with a byte-order mark, with any line ending. "-" is standard input."""
+    try:
+        binary = open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(f"Cannot read {label(path)}: {reason}.") from None
+    with binary:
+        start = binary.peek(4)
+        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8-sig")
+        try:
+            yield io.TextIOWrapper(binary, encoding, errors="surrogateescape")
+        except UnicodeDecodeError:
+            raise InputError(f"{label(path)} is not valid {encoding.upper()}. Save it as UTF-8.") from None
+
+
+def checked(text: str, where: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{where} has more than {MAX_CHARACTERS} characters, which is the limit.")
+    if _NOT_TEXT.search(text):
+        raise InputError(f"{where} is not UTF-8 text. Save it with the encoding UTF-8.")
+    return text
+
+
+def read_text(path: str) -> str:
+    with open_text(path) as stream:
+        return checked(stream.read(MAX_CHARACTERS + 1), label(path))
+
+
+def read_data(path: str) -> Any:
+    """JSON, or YAML unless the name ends in .json."""
+    text = read_text(path)
+    if not text.strip():
+        raise InputError(f"{label(path)} is empty.")
+    try:
+        return parse_json(text, label(path))
+    except InputError:
+        if path.lower().endswith(".json"):
+            raise
+    return _parse_yaml(text, label(path))
+
+
+def parse_json(text: str, where: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique, parse_constant=_no_constant)
+    except json.JSONDecodeError as error:
+        place = (
+            f"line {error.lineno}, column {error.colno}" if "\n" in text.strip() else f"column {error.colno}"
+        )
+        raise InputError(f"{where} is not valid JSON: {error.msg.removesuffix(' at')} at {place}.") from None
+    except RecursionError:
+        raise InputError(f"{where} is nested too deeply.") from None
+    except ValueError as error:
+        raise InputError(f"{where} is not valid JSON: {first_line(error)}.") from None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key[:40]!r} appears twice in one object")
+        found[key] = value
+    return found
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain values mean what they would in JSON, so `no`, `007`, `12:30` and dates stay text."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
+
+
+for _kind, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)?(\.[0-9]+|(?<=[0-9]))([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def _parse_yaml(text: str, where: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{where} is not valid YAML or JSON: {error.problem}{line}.") from None
+    except RecursionError:
+        raise InputError(f"{where} is nested too deeply.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{where} is not valid YAML or JSON: {first_line(error)}.") from None

@@ -1,0 +1,62 @@
+"""JSON Lines of calls in, a row of answers for each out."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from handrail.api.model import Model
+from handrail.api.results import refusal
+from handrail.batch import files
+from handrail.batch.questions import Question, answer, checked_id, parse_questions, record_row
+from handrail.errors import InputError
+from handrail.text.prompts import require_text
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    line: int
+    id: str | int | None
+    transcript: str
+    questions: list[Question]
+    #: Why none of its questions can be asked.
+    fault: InputError | None
+
+
+def read_records(stream: TextIO, options: Mapping[str, Any], system: str | None) -> Iterator[Record]:
+    """One at a time. A bad line gives a record with a `fault`, and the lines after it are still read."""
+    for number, line in enumerate(_lines(stream), 1):
+        if line.strip():
+            yield _record(number, line.removeprefix("\ufeff"), options, system)
+
+
+def answer_record(model: Model, record: Record) -> dict[str, Any]:
+    if record.fault is None:
+        return record_row(record.id, record.questions, answer(model, record.transcript, record.questions))
+    refused = [refusal(None, record.fault)] * len(record.questions)
+    return {
+        **record_row(record.id, record.questions, refused),
+        "error": f"Line {record.line}: {record.fault}",
+    }
+
+
+def _lines(stream: TextIO) -> Iterator[str]:
+    while line := stream.readline(files.MAX_CHARACTERS + 1):
+        yield line
+        while len(line) > files.MAX_CHARACTERS and not line.endswith("\n"):  # The rest of an overlong line.
+            line = stream.readline(files.MAX_CHARACTERS + 1)
+
+
+def _record(number: int, line: str, options: Mapping[str, Any], system: str | None) -> Record:
+    id_, questions = None, []
+    try:
+        data = files.parse_json(files.checked(line, "The record"), "The record")
+        if not isinstance(data, dict):
+            raise InputError("The record must be an object with 'id', 'transcript' and 'questions'.")
+        id_ = number if data.get("id") is None else checked_id(data["id"])
+        questions = parse_questions(data.get("questions"), options, data.get("system", system))
+        if "transcript" not in data:
+            raise InputError("The record has no 'transcript'.")
+        require_text(data["transcript"], "The transcript")
+    except InputError as error:
+        return Record(number, id_, "", questions, error)
+    return Record(number, id_, data["transcript"], questions, None)

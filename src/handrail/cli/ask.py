@@ -1,0 +1,75 @@
+"""`handrail ask` and `handrail demo`: many questions about one text."""
+
+import time
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from handrail.batch.files import label, read_data, read_text
+from handrail.batch.questions import Question, answer, parse_questions, record_row
+from handrail.cli import output
+from handrail.cli.options import AnswerFlags, ModelFlags
+from handrail.errors import InputError
+from handrail.text.prompts import Prompter, about, require_text
+
+ShowPrompt = Annotated[bool, Option("--show-prompt", help="Print what the model would read, and stop.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON on a terminal too.")]
+
+
+def ask(
+    *,
+    text_file: Annotated[str, Argument(help="The text, or - for standard input.")] = "-",
+    questions: Annotated[str, Option("--questions", "-q", help="A JSON or YAML file.", metavar="FILE")],
+    show_prompt: ShowPrompt = False,
+    as_json: AsJson = False,
+    model: ModelFlags,
+    answers: AnswerFlags,
+) -> None:
+    """Answer a file of questions about one text."""
+    if text_file == questions == "-":
+        raise InputError("The text and the questions cannot both come from standard input.")
+    data, options = read_data(questions), answers.options()
+    try:
+        asked = parse_questions(data, options, answers.system)
+    except InputError as error:
+        raise InputError(f"{label(questions)}: {error}") from None
+    text = read_text(text_file).rstrip("\n")
+    require_text(text, f"The text in {label(text_file)}")
+    if show_prompt:
+        _show_prompts(model.prompter(), text, asked)
+        return
+    with model.load() as loaded:
+        started = time.perf_counter()
+        row = record_row(
+            "stdin" if text_file == "-" else Path(text_file).stem, asked, answer(loaded, text, asked)
+        )
+        output.print_record(row, time.perf_counter() - started, as_json=as_json)
+    output.report_errors(row["answers"])
+    if any(map(output.failed, row["answers"])):
+        raise Exit(1)
+
+
+def demo(
+    *, show_prompt: ShowPrompt = False, as_json: AsJson = False, model: ModelFlags, answers: AnswerFlags
+) -> None:
+    """Answer seven typed questions about a made-up support call."""
+    samples = files("handrail.samples")
+    with as_file(samples / "call.txt") as call, as_file(samples / "questions.yaml") as questions:
+        ask(
+            text_file=str(call),
+            questions=str(questions),
+            show_prompt=show_prompt,
+            as_json=as_json,
+            model=model,
+            answers=answers,
+        )
+
+
+def _show_prompts(prompter: Prompter, text: str, questions: list[Question]) -> None:
+    for question in questions:
+        if isinstance(question.ask, InputError):
+            raise InputError(f"question {question.id}: {question.ask}")
+        ids = prompter.ids(about(text, question.ask.prompt), question.system)
+        output.print_text(f"--- {question.id}: {len(ids)} tokens ---\n{prompter.show(ids)}")

@@ -1,0 +1,92 @@
+"""The flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, get_type_hints
+
+from typer import Option
+
+from handrail.api import loading
+from handrail.api.model import Model
+from handrail.batch.files import read_text
+from handrail.text.prompts import Prompter
+from handrail.types import DEFAULT_CONTEXT_TOKENS, DEFAULT_MAX_TOKENS, KVCache, Quantize, Settings
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def _model(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Model", **more)
+
+
+def _answer(help: str, **more: Any) -> Any:
+    return Option(help=help, rich_help_panel="Answers", **more)
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: Annotated[str, _model("A hub name, a folder, or test:random.", "--model", "-m")] = DEFAULT_MODEL
+    revision: Annotated[str | None, _model("The hub model's branch, tag or commit.")] = None
+    quantize: Annotated[Quantize, _model("How the weights are stored.")] = "int8"
+    kv_cache: Annotated[KVCache, _model("How the KV cache is stored.")] = "auto"
+    context_tokens: Annotated[int, _model("The pool that all jobs share.")] = DEFAULT_CONTEXT_TOKENS
+    threads: Annotated[int | None, _model("By default, the CPUs that this process may use.")] = None
+    chat_template: Annotated[str | None, _model("A Jinja file to use as the template.", metavar="FILE")] = (
+        None
+    )
+
+    def load(self) -> Model:
+        return loading.load(self.model, **self._options())
+
+    def prepare(self) -> str | None:
+        return loading.prepare(self.model, **self._options())
+
+    def prompter(self) -> Prompter:
+        return loading.load_prompter(self.model, **self._options())
+
+    def _options(self) -> Any:
+        options = asdict(self) | {"chat_template": self.chat_template and read_text(self.chat_template)}
+        del options["model"]
+        return options
+
+
+@dataclass(frozen=True)
+class AnswerFlags:
+    system: Annotated[str | None, _answer("The system prompt.")] = None
+    max_tokens: Annotated[
+        int | None, _answer("The most tokens in one answer.", show_default=str(DEFAULT_MAX_TOKENS))
+    ] = None
+    temperature: Annotated[float | None, _answer("0 takes the likeliest token.", show_default="0")] = None
+    seed: Annotated[int | None, _answer("Makes sampling repeatable.")] = None
+    timeout: Annotated[float | None, _answer("Seconds for each answer, waiting included.")] = None
+
+    def options(self) -> dict[str, Any]:
+        given = {
+            name: value for name, value in asdict(self).items() if name != "system" and value is not None
+        }
+        Settings.of(given)
+        return given
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take `ModelFlags` and `AnswerFlags` as one parameter each. Typer sees their fields."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if parameter.annotation in (ModelFlags, AnswerFlags):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def flat(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in get_type_hints(group)})
+        command(**given)
+
+    vars(flat)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat

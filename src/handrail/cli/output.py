@@ -1,0 +1,84 @@
+"""What the commands print. Data goes to stdout, everything else to stderr."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from handrail.batch.questions import json_line
+
+_CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_VISIBLE = {code: f"\\u{code:04x}" for code in _CONTROLS if chr(code) not in "\n\t"}
+
+
+def harmless(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return text.translate(_VISIBLE)
+
+
+def say(message: str) -> None:
+    print(harmless(" ".join(message.splitlines())), file=sys.stderr)
+
+
+def print_text(text: str) -> None:
+    print(harmless(text) if sys.stdout.isatty() else text)
+
+
+def print_record(row: Mapping[str, Any], seconds: float, *, as_json: bool) -> None:
+    if as_json or not sys.stdout.isatty():
+        sys.stdout.write(json_line(row))
+    else:
+        Console().print(_table(row["answers"], seconds))
+
+
+def failed(answer: Mapping[str, Any]) -> bool:
+    """An answer that its budget cut is the model's doing, and not a failure of the run."""
+    return answer["finish_reason"] not in ("stop", "length")
+
+
+def report_errors(answers: Sequence[Mapping[str, Any]], where: str = "") -> None:
+    """One line for each distinct error."""
+    ids_by_error: dict[str, list[str]] = {}
+    for answer in answers:
+        if answer["error"]:
+            ids_by_error.setdefault(answer["error"], []).append(str(answer["id"]))
+    for error, ids in ids_by_error.items():
+        more = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
+        say(f"handrail: {where}question {ids[0]}{more}: {error}")
+
+
+def _table(answers: Sequence[Mapping[str, Any]], seconds: float) -> Table:
+    def total(name: str) -> int:
+        return sum(answer["usage"][name] for answer in answers)
+
+    read = total("prompt_tokens") - total("cached_tokens")
+    caption = (
+        f"{seconds:.1f} s in all. Read {read:,} of {total('prompt_tokens'):,} prompt tokens; "
+        f"wrote {total('output_tokens'):,}, {total('forced_tokens'):,} of them forced."
+    )
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", pad_edge=False)
+    table.add_column("Question", style="bold", overflow="fold")
+    table.add_column("Answer", overflow="fold")
+    table.add_column("Tokens", justify="right")
+    table.add_column("Seconds", justify="right")
+    for answer in answers:
+        usage = answer["usage"]
+        spent = usage["prefill_seconds"] + usage["generate_seconds"]
+        name = Text(harmless(str(answer["id"])))
+        table.add_row(name, _shown(answer), str(usage["output_tokens"]), f"{spent:.2f}")
+    return table
+
+
+def _shown(answer: Mapping[str, Any]) -> Text:
+    if answer["error"]:
+        return Text(f"no answer ({answer['finish_reason']})", style="red")
+    value = answer["value"]
+    shown = Text(harmless(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+    if answer["finish_reason"] == "length" or answer["shortened"]:
+        shown.append(" (shortened)", style="yellow")
+    return shown
