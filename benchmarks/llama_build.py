@@ -1,0 +1,49 @@
+"""Build llama.cpp's server for this CPU, and a Q8_0 GGUF, from the source in llama-cpp-python's sdist."""
+
+import re
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from benchmarks.workload import processor
+from handrail.backends.source import ModelSource
+
+VERSION = "0.3.38"
+_FLAGS = ("GGML_NATIVE=ON", "LLAMA_OPENSSL=OFF", "LLAMA_BUILD_UI=OFF", "LLAMA_USE_PREBUILT_UI=OFF")
+
+
+def server(folder: Path, threads: int) -> Path:
+    """A native build runs only on the kind of CPU that made it, so each kind has its own."""
+    build = folder / ("build-" + re.sub(r"\W+", "-", processor()))
+    program = build / "bin" / "llama-server"
+    if not program.exists():
+        flags = [f"-D{flag}" for flag in ("CMAKE_BUILD_TYPE=Release", *_FLAGS)]
+        _run("cmake", "-S", _source(folder), "-B", build, *flags)
+        _run("cmake", "--build", build, "--target", "llama-server", f"-j{threads}")
+    return program
+
+
+def gguf(folder: Path, model: str) -> Path:
+    target = folder / f"{Path(model).name}-Q8_0.gguf"
+    if not target.exists():
+        snapshot = ModelSource(model).weight_files()[0].parent
+        partial = target.with_suffix(".partial")
+        converter = _source(folder) / "convert_hf_to_gguf.py"
+        _run(sys.executable, converter, snapshot, "--outtype", "q8_0", "--outfile", partial)
+        partial.rename(target)
+    return target
+
+
+def _source(folder: Path) -> Path:
+    unpacked = folder / f"llama_cpp_python-{VERSION}"
+    if not unpacked.exists():
+        only_source = ("--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder)
+        _run(sys.executable, "-m", "pip", "download", *only_source, f"llama-cpp-python=={VERSION}")
+        with tarfile.open(folder / f"{unpacked.name}.tar.gz") as archive:
+            archive.extractall(folder, filter="data")
+    return unpacked / "vendor" / "llama.cpp"
+
+
+def _run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr)

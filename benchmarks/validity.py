@@ -1,0 +1,37 @@
+"""Count the valid answers on the call workload, and check that shared text was read once."""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+import handrail
+from benchmarks.workload import SMALL_MODEL, distinct_tokens, is_valid, read_calls
+from handrail.api.loading import load_prompter
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("calls", type=Path)
+    parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--model", default=SMALL_MODEL)
+    args = parser.parse_args()
+
+    prompter, counts = load_prompter(args.model), Counter[str]()
+    with handrail.load(args.model) as model:
+        for call in read_calls(args.calls, args.count):
+            results = call.answer(model)
+            computed = sum(r.usage.prompt_tokens - r.usage.cached_tokens + r.usage.recomputed_tokens for r in results)
+            allowed = distinct_tokens(call.prompt_ids(prompter)) + len(results)
+            counts.update({"prompt tokens computed": computed, "prompt tokens allowed": allowed})
+            counts["calls over their allowance"] += computed > allowed
+            for question, result in zip(call.questions, results, strict=True):
+                counts[f"ended by {result.finish_reason}"] += 1
+                counts["invalid"] += result.finish_reason != "length" and not is_valid(result.text, question["schema"])
+    for name, count in counts.items():
+        print(f"{name}: {count}")
+    sys.exit(bool(counts["invalid"] or counts["calls over their allowance"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""The call workload: records of {id, transcript, questions: [{id, prompt, schema}]}, one a line."""
+
+import itertools
+import json
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+
+import handrail
+from handrail.text.prompts import Prompter, about
+
+SYSTEM = "You analyse support calls."
+MAX_TOKENS = 128
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@dataclass(frozen=True)
+class Call:
+    transcript: str
+    questions: list[dict[str, Any]]
+
+    def prompt_ids(self, prompter: Prompter) -> list[list[int]]:
+        return [prompter.ids(about(self.transcript, q["prompt"]), SYSTEM) for q in self.questions]
+
+    def answer(self, model: handrail.Model, **options: Any) -> list[handrail.Result[Any]]:
+        options = {"max_tokens": MAX_TOKENS, **options}
+        asks = [handrail.Ask(q["prompt"], q["schema"], id=q["id"], **options) for q in self.questions]
+        return model.context(self.transcript, system=SYSTEM).ask_all(asks)
+
+
+def read_calls(path: Path, count: int) -> list[Call]:
+    with path.open(encoding="utf-8") as lines:
+        records = [json.loads(line) for line in itertools.islice(lines, count)]
+    return [Call(record["transcript"], record["questions"]) for record in records]
+
+
+def is_valid(text: str, schema: Any) -> bool:
+    """By the `jsonschema` package, which Handrail itself does not use."""
+    try:
+        jsonschema.validate(json.loads(text), schema)
+    except (ValueError, jsonschema.ValidationError):
+        return False
+    return True
+
+
+def shared_length(prompts: list[list[int]]) -> int:
+    return len(os.path.commonprefix(prompts))
+
+
+def distinct_tokens(prompts: list[list[int]]) -> int:
+    """The nodes in the trie of these prompts."""
+    ordered = [[], *sorted(prompts)]
+    return sum(len(b) - shared_length([a, b]) for a, b in itertools.pairwise(ordered))
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    flags = [f for f in ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8") if f in facts.get("flags", "").split()]
+    return " ".join([facts.get("model name", platform.machine()), *flags])
