@@ -87,7 +87,9 @@ def running(program: Path, gguf: Path, setting: Setting, threads: int) -> Iterat
             *("--parallel", setting.slots, "--ctx-size", setting.slots * _SLOT_TOKENS),
             *("--slot-save-path", saved, *setting.flags),
         ]
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         try:
             yield _when_ready(Server(port, setting), process)
         finally:

@@ -32,7 +32,9 @@ def run_handrail(model: str, threads: int, calls: list[Call]) -> Run:
         results = [result for call in calls for result in call.answer(loaded)]
         seconds = time.perf_counter() - started
     usages = [(r.text, r.usage) for r in results]
-    return Run(seconds, [Reply(text, u.prompt_tokens - u.cached_tokens, u.output_tokens) for text, u in usages])
+    return Run(
+        seconds, [Reply(text, u.prompt_tokens - u.cached_tokens, u.output_tokens) for text, u in usages]
+    )
 
 
 def run_server(model: str, threads: int, calls: list[Call], folder: Path, setting: str) -> Run:
@@ -42,14 +44,18 @@ def run_server(model: str, threads: int, calls: list[Call], folder: Path, settin
     with llama_server.running(program, gguf, SETTINGS[setting], threads) as server:
         server.complete(prompter.ids("Hello."), n_predict=2)
         started = time.perf_counter()
-        replies = [reply for call, ids in zip(calls, prompts, strict=True) for reply in server.answer(call, ids)]
+        replies = [
+            reply for call, ids in zip(calls, prompts, strict=True) for reply in server.answer(call, ids)
+        ]
         return Run(time.perf_counter() - started, replies)
 
 
 def report(runs: dict[str, list[Run]], calls: list[Call]) -> None:
     schemas = [question["schema"] for call in calls for question in call.questions]
     medians = {name: statistics.median(run.seconds for run in each) for name, each in runs.items()}
-    print("| Engine | Seconds (range) | Ratio | Prompt tokens computed | Output tokens | Valid |\n|-|-|-|-|-|-|")
+    print(
+        "| Engine | Seconds (range) | Ratio | Prompt tokens computed | Output tokens | Valid |\n|-|-|-|-|-|-|"
+    )
     for name, each in runs.items():
         times, replies = [run.seconds for run in each], each[0].replies
         valid = sum(is_valid(reply.text, schema) for reply, schema in zip(replies, schemas, strict=True))

@@ -21,13 +21,17 @@ def main() -> None:
     with handrail.load(args.model) as model:
         for call in read_calls(args.calls, args.count):
             results = call.answer(model)
-            computed = sum(r.usage.prompt_tokens - r.usage.cached_tokens + r.usage.recomputed_tokens for r in results)
+            computed = sum(
+                r.usage.prompt_tokens - r.usage.cached_tokens + r.usage.recomputed_tokens for r in results
+            )
             allowed = distinct_tokens(call.prompt_ids(prompter)) + len(results)
             counts.update({"prompt tokens computed": computed, "prompt tokens allowed": allowed})
             counts["calls over their allowance"] += computed > allowed
             for question, result in zip(call.questions, results, strict=True):
                 counts[f"ended by {result.finish_reason}"] += 1
-                counts["invalid"] += result.finish_reason != "length" and not is_valid(result.text, question["schema"])
+                counts["invalid"] += result.finish_reason != "length" and not is_valid(
+                    result.text, question["schema"]
+                )
     for name, count in counts.items():
         print(f"{name}: {count}")
     sys.exit(bool(counts["invalid"] or counts["calls over their allowance"]))

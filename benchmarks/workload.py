@@ -62,5 +62,9 @@ def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    flags = [f for f in ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8") if f in facts.get("flags", "").split()]
+    flags = [
+        f
+        for f in ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8")
+        if f in facts.get("flags", "").split()
+    ]
     return " ".join([facts.get("model name", platform.machine()), *flags])

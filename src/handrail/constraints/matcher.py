@@ -73,6 +73,10 @@ class Matcher:
         self._check()
         return allowed
 
+    def legal_run(self, tokens: list[int]) -> int:
+        """How many of these could follow in a row. An error is left for the next real step to raise."""
+        return self._inner.validate_tokens(tokens)
+
     def mask(self) -> NDArray[np.bool_]:
         bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
         self._check()

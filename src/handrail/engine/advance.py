@@ -1,6 +1,9 @@
 """Advance: from a row of logits to the job's next tokens."""
 
 import math
+import operator
+from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -15,7 +18,23 @@ class BadLogitsError(GenerationError):
     """The model's numbers are broken, so nothing cached can be trusted."""
 
 
-def advance(job: Job, logits: Floats, vocabulary: Vocabulary) -> None:
+def advance(job: Job, logits: Sequence[Floats], draft: list[int], vocabulary: Vocabulary) -> int:
+    """Draw for as long as the answer follows the draft, and return how many of the draft's tokens it kept.
+
+    `logits[n]` is the model's view after n tokens of the draft.
+    """
+    start, added = len(job.tokens), list[int]()
+    while job.ending is None and added == draft[: len(added)]:
+        _draw_one(job, logits[len(added)], vocabulary)
+        added = job.tokens[start:]
+    kept = sum(1 for _ in takewhile(bool, map(operator.eq, added, draft)))
+    job.drafter.accepted += kept
+    job.drafter.rejected += len(draft) - kept
+    job.reached = max(job.reached, start + kept)
+    return kept
+
+
+def _draw_one(job: Job, logits: Floats, vocabulary: Vocabulary) -> None:
     token = _choose(job, logits)
     job.append(token, forced=False)
     if token in vocabulary.stop_ids:

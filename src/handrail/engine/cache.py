@@ -73,7 +73,7 @@ class PrefixCache:
     def take_cell(self) -> int:
         """The key of a new cell. One must be `available`."""
         if self._size == self._capacity:
-            self._evict()
+            self._evict(next(iter(self._idle)))
         self._size += 1
         return next(self._keys)
 
@@ -88,6 +88,14 @@ class PrefixCache:
             if not node.pins:
                 self._idle[node] = None
 
+    def discard(self, path: list[Node], count: int) -> None:
+        """Take the last tokens off a path, and free those that nobody else has a use for."""
+        for _ in range(count):
+            node = path[-1]
+            self.release(path, len(path) - 1)
+            if not node.pins and not node.children:
+                self._evict(node)
+
     def forget(self, keys: set[int]) -> None:
         """Remove unpinned nodes that the backend never came to hold."""
         for node in [node for node in self._idle if node.key in keys]:
@@ -97,15 +105,15 @@ class PrefixCache:
     def clear(self) -> None:
         """Evict all that is not pinned."""
         while self._idle:
-            self._evict()
+            self._evict(next(iter(self._idle)))
 
     def take_evicted(self) -> list[int]:
         """The keys that the backend has yet to drop."""
         evicted, self._evicted = self._evicted, []
         return evicted
 
-    def _evict(self) -> None:
-        node, _ = self._idle.popitem(last=False)
+    def _evict(self, node: Node) -> None:
+        del self._idle[node]
         self._unlink(node)
         self._evicted.append(node.key)
 

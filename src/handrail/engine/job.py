@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from handrail.constraints.matcher import Matcher
 from handrail.engine.cache import Node
+from handrail.engine.drafts import Drafter
 from handrail.errors import HandrailError
 from handrail.types import FinishReason, Settings, Usage
 
@@ -49,6 +50,7 @@ class Job:
         self.forced: list[bool] = []
         #: The cached nodes of the first tokens. Those beyond it have yet to go through the model.
         self.path: list[Node] = []
+        self.drafter = Drafter()
         #: Set once the answer is whole.
         self.ending: FinishReason | None = None
 
@@ -105,6 +107,8 @@ class Job:
             cached_tokens=prompt_tokens - self.computed_prompt_tokens,
             output_tokens=written,
             forced_tokens=sum(self.forced[:written]),
+            accepted_draft_tokens=self.drafter.accepted,
+            rejected_draft_tokens=self.drafter.rejected,
             recomputed_tokens=self.recomputed_tokens,
             forward_passes=self.forward_passes,
             queue_seconds=started_at - self.created_at,

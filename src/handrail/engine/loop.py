@@ -34,10 +34,11 @@ class Engine:
         plan = self._scheduler.plan()
         if not plan.batch or (logits := self._forward(plan)) is None:
             return
-        for job, row in zip(plan.answering, logits, strict=True):
+        for job, rows in plan.answering.items():
+            draft = plan.drafts.get(job, [])
             try:
-                if job.ending is None:
-                    advance(job, row, self._backend.tokenizer.vocabulary)
+                kept = advance(job, [logits[row] for row in rows], draft, self._backend.tokenizer.vocabulary)
+                self._cache.discard(job.path, len(draft) - kept)
             except Exception as error:
                 self._finish(job, "error", _explained(error, "Choosing a token"))
                 if isinstance(error, BadLogitsError):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from handrail.backends.protocol import Limits, Pass
 from handrail.engine.cache import PrefixCache
+from handrail.engine.drafts import DRAFT_PASS_TOKENS
 from handrail.engine.job import Job
 
 #: Jobs admitted from the head of the queue at one time. Short jobs that skip the queue come on top.
@@ -27,8 +28,9 @@ class Plan:
     batch: Pass = field(default_factory=Pass)
     #: The positions that the pass computes for each job.
     computed: dict[Job, range] = field(default_factory=dict)
-    #: The job behind each of the pass's logit rows.
-    answering: list[Job] = field(default_factory=list)
+    #: For each job that draws a token: its place in the pass's logits, and then that of each draft.
+    answering: dict[Job, list[int]] = field(default_factory=dict)
+    drafts: dict[Job, list[int]] = field(default_factory=dict)
     #: Tokens that were cached already, and are computed again only for their logits.
     scratch_keys: list[int] = field(default_factory=list)
 
@@ -80,6 +82,8 @@ class Scheduler:
             self._feed(job, plan, size)
         while len(plan.batch) < size and self._waiting and self._has_room(self._waiting[0]):
             self._feed(self._admit(self._waiting[0]), plan, size)
+        for job in plan.answering:
+            self._draft(job, plan)
         self._passes += 1
         return plan
 
@@ -130,21 +134,30 @@ class Scheduler:
             pass
         start = len(job.path)
         while len(job.path) <= last and len(batch) < until_size and self._find_cell(job, plan):
-            position = len(job.path)
-            token, tip = job.tokens[position], cache.tip(job.path)
-            key = cache.take_cell()
-            if cache.follow(job.path, token):
-                plan.scratch_keys.append(key)
-            else:
-                cache.grow(job.path, token, key)
-            batch.add(key, tip.key, token, position, logits=position == last)
-            if position == last:
-                plan.answering.append(job)
+            self._add(job, job.tokens[len(job.path)], plan, logits=len(job.path) == last)
         if len(job.path) > start:
             plan.computed[job] = range(start, len(job.path))
             job.last_pass = self._passes
         else:  # Only a job in the pass may hold what the pass computes, in case it fails.
             cache.release(job.path, keep=before)
+
+    def _draft(self, job: Job, plan: Plan) -> None:
+        room = (min(DRAFT_PASS_TOKENS, self._limits.pass_tokens) - len(plan.batch), self.cache.available)
+        most = min(*room, job.budget - job.output_tokens - 1)
+        if most > 0 and not job.ending and (draft := job.drafter.propose(job.tokens, most)):
+            plan.drafts[job] = draft[: job.matcher.legal_run(draft)] if job.matcher else draft
+            for token in plan.drafts[job]:
+                self._add(job, token, plan, logits=True)
+
+    def _add(self, job: Job, token: int, plan: Plan, *, logits: bool) -> None:
+        parent, position, key = self.cache.tip(job.path).key, len(job.path), self.cache.take_cell()
+        if self.cache.follow(job.path, token):
+            plan.scratch_keys.append(key)
+        else:
+            self.cache.grow(job.path, token, key)
+        if logits:
+            plan.answering.setdefault(job, []).append(len(plan.batch.logit_rows))
+        plan.batch.add(key, parent, token, position, logits=logits)
 
     def _find_cell(self, job: Job, plan: Plan) -> bool:
         """When the pool is full, younger jobs go back to the queue. So the oldest job always gets on."""
