@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import platform
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +48,7 @@ def is_valid(text: str, schema: Any) -> bool:
 
 
 def shared_length(prompts: list[list[int]]) -> int:
-    return len(os.path.commonprefix(prompts))
+    return sum(1 for _ in itertools.takewhile(lambda ids: len(set(ids)) == 1, zip(*prompts, strict=False)))
 
 
 def distinct_tokens(prompts: list[list[int]]) -> int:

@@ -17,6 +17,8 @@ from handrail.cli.generate import generate
 from handrail.cli.options import ModelFlags, with_flags
 from handrail.errors import HandrailError, InputError, ModelError
 
+_INTERRUPTED = 130
+
 
 def prepare(
     *,
@@ -58,7 +60,7 @@ def run(arguments: list[str]) -> int:
         status = build_app()(arguments or ["--help"], prog_name="handrail", standalone_mode=False)
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
-        return 130
+        return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains at exit.
         return 1
@@ -83,4 +85,8 @@ def main() -> None:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status == _INTERRUPTED:
+        sys.stdout.flush()
+        os._exit(status)  # Without waiting for threads that are still loading or downloading.
+    sys.exit(status)

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 import pydantic
 from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import any_to_lark
+from pydantic.json_schema import GenerateJsonSchema
 
 from handrail.constraints import schema as schemas
 from handrail.constraints.forms import Choice, Grammar, Regex
@@ -87,6 +88,23 @@ def _from_schema(given: Any) -> Constraint[Any]:
     return Constraint(schemas.grammar_for(schema), read)
 
 
+class _OnlyKnownKeys(GenerateJsonSchema):
+    """By default a class takes any other key and drops it. A model would spend its budget on those."""
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        return _closed(super().typed_dict_schema(schema))
+
+
+def _closed(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"additionalProperties": False, **schema} if "properties" in schema else schema
+
+
 def _from_type(kind: Any) -> Constraint[Any]:
     if kind is None or isinstance(kind, str | bytes | int | float | list | tuple | set):
         raise ConstraintError(
@@ -95,7 +113,7 @@ def _from_type(kind: Any) -> Constraint[Any]:
         )
     try:
         adapter = kind if isinstance(kind, pydantic.TypeAdapter) else pydantic.TypeAdapter(kind)
-        schema = adapter.json_schema()
+        schema = adapter.json_schema(schema_generator=_OnlyKnownKeys)
     except Exception as error:  # Users' types run their own code here.
         raise ConstraintError(f"Pydantic has no JSON Schema for this type: {first_line(error)}") from None
     as_json = _from_schema(schema)

@@ -23,8 +23,9 @@ from handrail.text.prompts import Prompter
 from handrail.text.tokenizer import Tokenizer
 
 _MAX_TOKENS = 768
-#: By bits: the size of a step, in root mean squares of the channel.
-_STEP = {8: 6 / 127, 4: 3 / 7.5}
+#: By bits: the size of a step, in root mean squares of the channel. Clipping harms keys more.
+_KEY_STEP = {8: 0.047, 4: 0.4}
+_VALUE_STEP = {8: 0.047, 4: 0.34}
 _TINY = np.float32(1e-6)
 
 
@@ -53,15 +54,25 @@ def calibrate(model: Architecture, weights: Bundle, ids: Sequence[int], threads:
 def _fit(model: Architecture, q: Floats, k: Floats, v: Floats) -> Tensors:
     # The sample is short, so its keys are turned as if they stood anywhere in the model's context.
     positions = np.random.default_rng(0).integers(model.positions, size=len(k))
+    positions[0] = 0
     q, k = (_turned(x, model, positions) for x in (q, k))
     mean = k.mean(axis=(0, 2), keepdims=True)
     gain = np.sqrt(_rms(q) / _rms(k - mean))
-    yield "k_mean", mean
+    keys = rotation.rotate((k - mean) * gain)
+    # Most heads rest their attention on the first token, whose key is far from all others. It is never
+    # clipped, and the mean is nudged so that it falls exactly on a 4-bit step.
+    sink = keys[:1]
+    scales = {
+        bits: np.maximum(_rms(keys) * step, abs(sink) / (2 ** (bits - 1) - 1))
+        for bits, step in _KEY_STEP.items()
+    }
+    remainder = sink - np.rint(sink / scales[4]) * scales[4]
+    yield "k_mean", mean + remainder @ rotation.matrix(model.head_size).T / gain
     yield "k_gain", gain
     yield "q_gain", np.repeat(1 / gain, model.heads // model.kv_heads, axis=2)
-    for name, values in (("k", rotation.rotate((k - mean) * gain)), ("v", v.reshape(k.shape))):
-        for bits, step in _STEP.items():
-            yield f"{name}_scale{bits}", _rms(values) * step
+    for bits, step in _VALUE_STEP.items():
+        yield f"k_scale{bits}", scales[bits]
+        yield f"v_scale{bits}", _rms(v.reshape(k.shape)) * step
 
 
 def _turned(x: Floats, model: Architecture, positions: np.ndarray) -> Floats:

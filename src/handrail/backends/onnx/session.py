@@ -1,6 +1,7 @@
 """One ONNX Runtime session, bound to its KV cache."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -18,13 +19,17 @@ class Session:
         self, graph: bytes, model: Architecture, weights: Bundle, kv: KVFormat, capacity: int, threads: int
     ) -> None:
         onnxruntime.disable_telemetry_events()
+        # Loading is one call of many seconds. On another thread, it leaves this one free for Ctrl-C.
+        loader = ThreadPoolExecutor(1)
         try:
-            self._runtime = onnxruntime.InferenceSession(
-                graph, _options(weights, threads), providers=["CPUExecutionProvider"]
-            )
+            self._runtime = loader.submit(
+                onnxruntime.InferenceSession, graph, _options(weights, threads), ["CPUExecutionProvider"]
+            ).result()
             self._buffers = KVBuffers(model, kv, capacity)
         except Exception as error:  # The runtime's exceptions share no base class.
             raise ModelError(f"ONNX Runtime cannot load the model: {first_line(error)}") from None
+        finally:
+            loader.shutdown(wait=False)
         self.cells = Cells(capacity, model.sliding_window)
         self._embedding = weights.array("embedding")
         self._frequencies = np.array(model.frequencies)

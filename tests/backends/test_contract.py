@@ -1,0 +1,131 @@
+"""What every backend must do, alone and under the engine."""
+
+import random
+
+import numpy as np
+import pytest
+
+from handrail.backends.protocol import NO_PARENT, Pass
+from handrail.backends.random import RandomBackend
+from handrail.engine.loop import Engine
+from tests.helpers import SMALL_MODEL, Spy, computed, job_for, onnx_backend, read_all, run
+
+# name: (model, quantize, kv_cache, tolerance in logits). docs/models.md states the tolerance of int8.
+BACKENDS = {
+    "random": (None, None, None, 0),
+    "onnx-float": ("llama", "none", "f32", 1e-3),
+    "onnx-window": ("mistral", "none", "f32", 1e-3),
+    "onnx-f16": ("qwen3", "none", "f16", 0.05),
+    "onnx-q8": ("qwen2", "none", "q8", 0.2),
+    "onnx-q4": ("llama", "none", "q4", 0.5),
+    "onnx-int4": ("llama", "int4", "f32", 0.3),
+    "onnx-smol": (SMALL_MODEL, "int8", "f32", 2.0),
+}
+CAPACITY = 160
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def case(request, tiny_model):
+    name, quantize, kv_cache, tolerance = BACKENDS[request.param]
+    if name is None:
+        yield RandomBackend(CAPACITY), tolerance
+        return
+    backend = onnx_backend(name if "/" in name else tiny_model(name), quantize, kv_cache, CAPACITY)
+    yield backend, tolerance
+    backend.close()
+
+
+@pytest.fixture
+def backend(case):
+    yield case[0]
+    assert case[0].held_tokens == 0, "every cell is freed"
+
+
+@pytest.fixture
+def tolerance(case):
+    return case[1]
+
+
+def tokens(seed, count):
+    return random.Random(seed).choices(range(40, 250), k=count)
+
+
+def answers(backend, *waves):
+    """Run waves of prompts through one engine, and empty its cache."""
+    engine = Engine(backend)
+    outcomes = [run(engine, [job_for(backend, p, max_tokens=12) for p in wave]) for wave in waves]
+    engine.clear_cache()
+    return outcomes
+
+
+def assert_same_answer(backend, prompt, one, other, tolerance):
+    """Equal, or parting only where the two tokens lie within the tolerance."""
+    for n, (a, b) in enumerate(zip(one.token_ids, other.token_ids, strict=False)):
+        if a != b:
+            logits = read_all(backend, [*prompt, *one.token_ids[:n]])[-1]
+            assert abs(logits[a] - logits[b]) < tolerance
+            return
+    assert one.token_ids == other.token_ids
+
+
+def test_a_token_sees_its_ancestors_and_nothing_else(backend, tolerance):
+    rng, paths, checks = random.Random(1), {NO_PARENT: ()}, []
+    keys, token_of = iter(range(10**5)), {}
+    for _ in range(25):
+        batch = Pass()
+        for _ in range(rng.randint(1, 3)):
+            parent = rng.choice(list(paths))
+            for _ in range(min(rng.randint(1, 9), CAPACITY + 1 - len(paths))):
+                key = next(keys)
+                token_of[key], paths[key] = rng.randrange(40, 250), (*paths[parent], key)
+                batch.add(key, parent, token_of[key], len(paths[parent]), logits=True)
+                parent = key
+        checks.append(([token_of[key] for key in paths[batch.keys[-1]]], backend.forward(batch)[-1]))
+        while len(paths) > CAPACITY - 5 or (len(paths) > 1 and rng.random() < 0.3):
+            root = rng.choice(list(paths)[1:])
+            doomed = [key for key, path in paths.items() if root in path]
+            backend.drop(doomed)
+            paths = {key: path for key, path in paths.items() if key not in doomed}
+        assert backend.held_tokens == len(paths) - 1
+    backend.drop(list(paths)[1:])
+    for ids, logits in checks:
+        assert np.abs(read_all(backend, ids)[-1] - logits).max() <= tolerance
+
+
+def test_logits_come_for_the_chosen_rows_and_ids(backend, tolerance):
+    ids = tokens(2, 6)
+    everything = read_all(backend, ids)
+    assert everything.shape == (6, len(backend.tokenizer.vocabulary.pieces))
+    chosen = backend.forward(Pass(list(range(6)), list(range(-1, 5)), ids, list(range(6)), [4, 1], [9, 3]))
+    assert np.abs(chosen - everything[[4, 1]][:, [9, 3]]).max() <= tolerance
+    assert len(backend.forward(Pass([6], [5], [50], [6]))) == 0
+    backend.drop(range(7))
+
+
+def test_a_pass_that_does_not_fit_leaves_nothing_behind(backend):
+    with pytest.raises(ValueError, match="does not fit"):
+        read_all(backend, tokens(3, CAPACITY + 1))
+
+
+def test_batched_equals_solo_and_cached_equals_cold(backend, tolerance):
+    prompts = [tokens(4, 40) + tokens(n, 5 + n) for n in range(4)]
+    batched, cached = answers(backend, prompts, prompts)
+    for prompt, together, again in zip(prompts, batched, cached, strict=True):
+        [[solo]] = answers(backend, [prompt])
+        assert solo.usage.cached_tokens == 0
+        assert again.usage.cached_tokens == len(prompt) - 1
+        assert_same_answer(backend, prompt, solo, together, tolerance)
+        assert_same_answer(backend, prompt, solo, again, tolerance)
+
+
+def test_ledgers_balance_when_the_pool_overflows(backend):
+    spy = Spy(backend)
+    [outcomes] = answers(spy, [tokens(n % 2, 30) + tokens(n + 9, 20) for n in range(8)])
+    usages = [outcome.usage for outcome in outcomes]
+    assert all(usage.prompt_tokens == 50 for usage in usages)
+    assert all(o.usage.output_tokens == len(o.token_ids) <= 12 for o in outcomes)
+    prompt_rows = sum(position < 50 for batch in spy.passes for position in batch.positions)
+    assert sum(u.prompt_tokens - u.cached_tokens for u in usages) <= prompt_rows <= sum(map(computed, usages))
+    # Every output token but the last is fed back. A last one that was a draft has been computed too.
+    fed_back = spy.tokens_computed - sum(computed(u) + u.rejected_draft_tokens for u in usages)
+    assert sum(u.output_tokens - 1 for u in usages) <= fed_back <= sum(u.output_tokens for u in usages)

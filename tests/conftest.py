@@ -1,0 +1,36 @@
+import functools
+
+import pytest
+from hypothesis import settings
+
+import handrail
+from tests import tiny
+from tests.helpers import SMALL_MODEL
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_build_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HANDRAIL_CACHE", str(tmp_path_factory.mktemp("builds")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny random-weight model, by its name in `tiny.MODELS`. Not to be changed."""
+    return functools.cache(lambda name="llama": tiny.save(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture
+def model():
+    with handrail.load("test:random") as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="session")
+def smol(_own_build_cache):
+    with handrail.load(SMALL_MODEL) as loaded:
+        yield loaded

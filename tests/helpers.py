@@ -1,0 +1,75 @@
+from importlib.resources import files
+
+import numpy as np
+
+from handrail.backends.onnx.backend import OnnxLoader
+from handrail.backends.protocol import Pass
+from handrail.backends.source import ModelSource
+from handrail.engine.job import Job
+from handrail.types import Settings
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CALL = (files("handrail.samples") / "call.txt").read_text(encoding="utf-8")
+
+
+def onnx_backend(model, quantize="none", kv_cache="f32", context_tokens=2048):
+    return OnnxLoader(ModelSource(str(model)), quantize, 2, lambda *_: None).load(kv_cache, context_tokens)
+
+
+def read_all(backend, ids, chunk=256):
+    """The logits at every position of one sequence. Leaves the cache as it was."""
+    rows = []
+    for start in range(0, len(ids), chunk):
+        batch = Pass()
+        for position in range(start, min(start + chunk, len(ids))):
+            parent = 10**6 + position - 1 if position else -1
+            batch.add(10**6 + position, parent, ids[position], position, logits=True)
+        rows.append(backend.forward(batch))
+    backend.drop(range(10**6, 10**6 + len(ids)))
+    return np.concatenate(rows)
+
+
+def mean_kl(reference, ours):
+    p, q = (
+        x - np.logaddexp.reduce(x, axis=1, keepdims=True) for x in (np.float64(reference), np.float64(ours))
+    )
+    return (np.exp(p) * (p - q)).sum(axis=1).mean()
+
+
+class Spy:
+    """A backend that records its passes. `before` and `after` let a test break one."""
+
+    def __init__(self, backend):
+        self._backend, self.passes = backend, []
+        self.before = lambda batch: None
+        self.after = lambda batch, logits: logits
+
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def forward(self, batch):
+        self.before(batch)
+        logits = self._backend.forward(batch)
+        self.passes.append(batch)
+        return self.after(batch, logits)
+
+    @property
+    def tokens_computed(self):
+        return sum(map(len, self.passes))
+
+
+def job_for(backend, prompt, matcher=None, **options):
+    return Job(list(prompt), Settings(**options), backend.limits.sequence_tokens, matcher)
+
+
+def run(engine, jobs):
+    engine.add(jobs)
+    for _ in range(20_000):
+        if not engine.busy:
+            return [job.future.result(0) for job in jobs]
+        engine.step()
+    raise AssertionError("the engine is stuck")
+
+
+def computed(usage):
+    return usage.prompt_tokens - usage.cached_tokens + usage.recomputed_tokens

@@ -1,0 +1,114 @@
+"""Tiny random-weight models and tokenizers, saved by `transformers` as real ones are."""
+
+import json
+
+from tests.helpers import CALL
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+HEADERS = (
+    "{{ bos_token }}{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
+    "{{ m.content | trim }}<|eot_id|>{% endfor %}<|start_header_id|>assistant<|end_header_id|>{{ '\n\n' }}"
+)
+INST = "{{ bos_token }}{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500_000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+# name: (model_type, tokenizer, config)
+MODELS = {
+    "llama": ("llama", "headers", {"rope_parameters": LLAMA3_ROPE}),
+    "llama-biased": (
+        "llama",
+        "headers",
+        {
+            "attention_bias": True,
+            "mlp_bias": True,
+            "hidden_size": 72,
+            "head_dim": 8,
+            "intermediate_size": 101,
+            "num_key_value_heads": 4,
+            "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1000.0},
+        },
+    ),
+    "mistral": ("mistral", "sentencepiece", {"sliding_window": 24}),
+    "qwen2": ("qwen2", "chatml", {"tie_word_embeddings": True}),
+    "qwen3": ("qwen3", "chatml", {"head_dim": 32}),
+}
+
+
+def save(name, folder):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    family, kind, special = MODELS[name]
+    tokenizer = _tokenizer(kind)
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 64, "intermediate_size": 160, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = AutoConfig.for_model(
+        family,
+        **{**sizes, **special},
+        num_hidden_layers=2,
+        vocab_size=len(tokenizer) + 7,  # Padded, as Qwen's is.
+        max_position_embeddings=32_768,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config)
+    for key, weight in model.named_parameters():  # The defaults would leave norms and biases untested.
+        weight.data = torch.randn_like(weight) * 0.15 + ("norm" in key)
+    model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="100KB")
+    return folder
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps({**json.loads(file.read_text()), **changes}))
+
+
+def _tokenizer(kind):
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    if kind == "sentencepiece":
+        first = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", *(f"<0x{byte:02X}>" for byte in range(256))]
+        inner = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True))
+        inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+        inner.decoder = decoders.Sequence(
+            [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        )
+        inner.train_from_iterator([CALL], trainers.BpeTrainer(vocab_size=500, special_tokens=first))
+        spec = json.loads(inner.to_str())
+        spec["added_tokens"] = spec["added_tokens"][:5]
+        inner = Tokenizer.from_str(json.dumps(spec))
+        named = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": INST}
+    else:
+        inner = Tokenizer(models.BPE())
+        inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        inner.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        inner.train_from_iterator([CALL], trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet))
+        if kind == "chatml":
+            inner.normalizer = normalizers.NFC()
+            inner.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+            inner.add_tokens(["<tool_call>", "Larkfield"])
+            named = {"eos_token": "<|endoftext|>", "chat_template": CHATML}
+        else:
+            names = ("begin_of_text", "end_of_text", "start_header_id", "end_header_id", "eot_id")
+            inner.add_special_tokens([f"<|{name}|>" for name in names])
+            named = {
+                "bos_token": "<|begin_of_text|>",
+                "eos_token": "<|end_of_text|>",
+                "chat_template": HEADERS,
+            }
+    if bos := named.get("bos_token"):
+        opener = [(bos, inner.token_to_id(bos))]
+        inner.post_processor = processors.TemplateProcessing(single=f"{bos} $A", special_tokens=opener)
+    return PreTrainedTokenizerFast(tokenizer_object=inner, **named)
