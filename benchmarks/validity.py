@@ -6,14 +6,21 @@ from collections import Counter
 from pathlib import Path
 
 import handrail
-from benchmarks.workload import SMALL_MODEL, distinct_tokens, is_valid, read_calls
+from benchmarks.workload import (
+    MAX_TOKENS,
+    SMALL_MODEL,
+    distinct_tokens,
+    is_valid,
+    read_calls,
+    smallest_budget,
+)
 from handrail.api.loading import load_prompter
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", type=Path)
-    parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--count", type=int, default=60)
     parser.add_argument("--model", default=SMALL_MODEL)
     args = parser.parse_args()
 
@@ -27,11 +34,15 @@ def main() -> None:
             allowed = distinct_tokens(call.prompt_ids(prompter)) + len(results)
             counts.update({"prompt tokens computed": computed, "prompt tokens allowed": allowed})
             counts["calls over their allowance"] += computed > allowed
-            for question, result in zip(call.questions, results, strict=True):
-                counts[f"ended by {result.finish_reason}"] += 1
-                counts["invalid"] += result.finish_reason != "length" and not is_valid(
-                    result.text, question["schema"]
-                )
+            least = [smallest_budget(model, question["schema"]) for question in call.questions]
+            for name, answers in (
+                (f"{MAX_TOKENS} tokens", results),
+                ("the smallest budget", call.answer(model, least)),
+            ):
+                for question, result in zip(call.questions, answers, strict=True):
+                    valid = not result.error and is_valid(result.text, question["schema"])
+                    counts.update({f"valid at {name}": valid, f"shortened at {name}": bool(result.shortened)})
+                    counts["invalid"] += not valid
     for name, count in counts.items():
         print(f"{name}: {count}")
     sys.exit(bool(counts["invalid"] or counts["calls over their allowance"]))

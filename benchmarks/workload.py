@@ -26,9 +26,9 @@ class Call:
     def prompt_ids(self, prompter: Prompter) -> list[list[int]]:
         return [prompter.ids(about(self.transcript, q["prompt"]), SYSTEM) for q in self.questions]
 
-    def answer(self, model: handrail.Model, **options: Any) -> list[handrail.Result[Any]]:
-        options = {"max_tokens": MAX_TOKENS, **options}
-        asks = [handrail.Ask(q["prompt"], q["schema"], id=q["id"], **options) for q in self.questions]
+    def answer(self, model: handrail.Model, budgets: list[int] | None = None) -> list[handrail.Result[Any]]:
+        limits = zip(self.questions, budgets or itertools.repeat(MAX_TOKENS), strict=False)
+        asks = [handrail.Ask(q["prompt"], q["schema"], id=q["id"], max_tokens=limit) for q, limit in limits]
         return model.context(self.transcript, system=SYSTEM).ask_all(asks)
 
 
@@ -67,3 +67,11 @@ def processor() -> str:
         if f in facts.get("flags", "").split()
     ]
     return " ".join([facts.get("model name", platform.machine()), *flags])
+
+
+def smallest_budget(model: handrail.Model, constraint: Any) -> int:
+    try:
+        model.ask("Go.", constraint, max_tokens=1)
+    except handrail.BudgetError as error:
+        return error.needed_tokens
+    return 1

@@ -25,7 +25,7 @@ with handrail.load(sys.argv[1] if sys.argv[1:] else "HuggingFaceTB/SmolLM2-360M-
         [
             Ask("Who complains, and about which product? Answer as JSON.", Complaint, id="complaint"),
             Ask("Was a refund promised? Answer true or false.", bool, id="refund"),
-            Ask("What is the order number?", Regex(r"[0-9]{4}"), id="order"),
+            Ask("What is the order number?", Regex(r"The order number is [0-9]+\."), id="order"),
         ]
     ):
         print(f"{result.id}: {result.value!r} ({result.usage.output_tokens} tokens)")

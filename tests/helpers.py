@@ -2,9 +2,11 @@ from importlib.resources import files
 
 import numpy as np
 
+import handrail
 from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.protocol import Pass
 from handrail.backends.source import ModelSource
+from handrail.constraints.start import guide_for
 from handrail.engine.job import Job
 from handrail.types import Settings
 
@@ -58,8 +60,10 @@ class Spy:
         return sum(map(len, self.passes))
 
 
-def job_for(backend, prompt, matcher=None, **options):
-    return Job(list(prompt), Settings(**options), backend.limits.sequence_tokens, matcher)
+def job_for(backend, prompt, constraint=None, lexicon=None, **options):
+    settings = Settings(**options)
+    budget = min(settings.max_tokens, backend.limits.sequence_tokens - len(prompt))
+    return Job(list(prompt), settings, budget, guide_for(constraint, settings, budget, lexicon))
 
 
 def run(engine, jobs):
@@ -73,3 +77,11 @@ def run(engine, jobs):
 
 def computed(usage):
     return usage.prompt_tokens - usage.cached_tokens + usage.recomputed_tokens
+
+
+def smallest_budget(model, constraint, **options):
+    try:
+        model.ask("Go.", constraint, max_tokens=1, **options)
+    except handrail.BudgetError as error:
+        return error.needed_tokens
+    return 1

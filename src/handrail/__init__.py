@@ -7,6 +7,7 @@ from handrail.api.model import Context, Model
 from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import (
+    BudgetError,
     ClosedError,
     ConstraintError,
     ContextLengthError,
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Ask",
+    "BudgetError",
     "Choice",
     "ClosedError",
     "Constraint",

@@ -28,6 +28,14 @@ class ConstraintError(InputError):
         self.pointer = pointer
 
 
+class BudgetError(ConstraintError):
+    """Even the shortest valid answer does not fit. `needed_tokens` is the smallest budget that will do."""
+
+    def __init__(self, message: str, needed_tokens: int = 0) -> None:
+        super().__init__(message)
+        self.needed_tokens = needed_tokens
+
+
 class ModelError(HandrailError):
     """A model cannot be found, read, built or held in memory."""
 

@@ -1,10 +1,10 @@
 """The records that pass between users and the engine."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeGuard, TypeVar, cast
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeGuard, TypeVar, cast, get_args
 
 from handrail.errors import HandrailError, OptionError
 
@@ -12,6 +12,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 FinishReason: TypeAlias = Literal["stop", "length", "timeout", "cancelled", "error"]
 KVCache: TypeAlias = Literal["auto", "f32", "f16", "q8", "q4"]
+OnBudget: TypeAlias = Literal["close", "cut"]
 Quantize: TypeAlias = Literal["int8", "int4", "none"]
 
 #: Told of slow work while a model loads, as (stage, steps done, steps in all).
@@ -19,6 +20,8 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_CONTEXT_TOKENS = 24_576
+#: For `stop`, and for `prefix`.
+MAX_STRINGS, MAX_STRING_CHARACTERS = 256, 20_000
 
 
 class Options(TypedDict, total=False):
@@ -28,6 +31,10 @@ class Options(TypedDict, total=False):
     timeout: float | None
     temperature: float | None
     seed: int | None
+    stop: str | Sequence[str] | None
+    prefix: str | Sequence[str] | None
+    on_budget: OnBudget | None
+    loop_guard: bool | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +45,10 @@ class Settings:
     timeout: float | None = None
     temperature: float = 0.0
     seed: int | None = None
+    stop: tuple[str, ...] = ()
+    prefix: tuple[str, ...] = ()
+    on_budget: OnBudget = "close"
+    loop_guard: bool = True
 
     def __post_init__(self) -> None:
         if not is_integer(self.max_tokens) or self.max_tokens < 1:
@@ -48,6 +59,12 @@ class Settings:
             raise OptionError("temperature must be a number, 0 or more.")
         if self.seed is not None and not is_integer(self.seed):
             raise OptionError("seed must be a whole number.")
+        if self.on_budget not in get_args(OnBudget):
+            raise OptionError("on_budget must be 'close' or 'cut'.")
+        if not isinstance(self.loop_guard, bool):
+            raise OptionError("loop_guard must be true or false.")
+        for name in ("stop", "prefix"):
+            object.__setattr__(self, name, _strings(name, getattr(self, name)))
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
@@ -61,6 +78,19 @@ def refuse_unknown(given: Mapping[Any, Any], known: list[str], kind: str) -> Non
             close = get_close_matches(str(name), known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(known)}."
             raise OptionError(f"Unknown {kind} {str(name)[:40]!r}. {hint}")
+
+
+def _strings(name: str, given: object) -> tuple[str, ...]:
+    strings = [given] if isinstance(given, str) else given
+    if not isinstance(strings, list | tuple) or not all(isinstance(each, str) and each for each in strings):
+        raise OptionError(f"{name} must be a string or a list of strings, none of them empty.")
+    if len(strings) > MAX_STRINGS or sum(map(len, strings)) > MAX_STRING_CHARACTERS:
+        raise OptionError(
+            f"{name} takes at most {MAX_STRINGS} strings, with {MAX_STRING_CHARACTERS} characters in all."
+        )
+    if any("\ud800" <= char <= "\udfff" for each in strings for char in each):
+        raise OptionError(f"{name} is not valid Unicode.")
+    return tuple(strings)
 
 
 def is_integer(value: object) -> TypeGuard[int]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import handrail
 from handrail.backends.protocol import Limits
 from handrail.backends.random import RandomBackend
-from handrail.constraints.matcher import Lexicon
+from handrail.constraints.lexicon import Lexicon
 from handrail.engine import scheduler
 from handrail.engine.loop import Engine
 from tests.helpers import Spy, computed, job_for, onnx_backend, run
@@ -29,12 +29,13 @@ def setup(capacity=24_576):
 
 
 def job(backend, prompt, constraint=None, **options):
-    matcher = None if constraint is None else handrail.compile(constraint)._matcher(LEXICON)
-    return job_for(backend, prompt, matcher, **options)
+    return job_for(backend, prompt, constraint and handrail.compile(constraint), LEXICON, **options)
 
 
 def endless(backend, prompt, **options):
-    return job(backend, prompt, handrail.Regex("[a-z]{5000}"), **{"max_tokens": 5000, **options})
+    return job(
+        backend, prompt, handrail.Regex("[a-z]{5000}"), **{"max_tokens": 5000, "on_budget": "cut", **options}
+    )
 
 
 def test_siblings_read_their_text_once_and_a_later_question_reads_none_of_it():

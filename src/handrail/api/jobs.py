@@ -9,10 +9,11 @@ from handrail.api.ask import Ask
 from handrail.api.results import refusal, result_of
 from handrail.backends.protocol import Backend
 from handrail.constraints.compiler import Constraint, compile
-from handrail.constraints.matcher import Lexicon
+from handrail.constraints.lexicon import Lexicon
+from handrail.constraints.start import guide_for, stops_for
 from handrail.engine import job as engine
 from handrail.engine.runner import Runner
-from handrail.errors import ContextLengthError, InputError
+from handrail.errors import BudgetError, ContextLengthError, InputError
 from handrail.text.prompts import Prompter
 from handrail.types import Result, T_co
 
@@ -88,8 +89,20 @@ class Desk:
                 f"together. Shorten the text{remedy}."
             )
         constraint = None if ask.constraint is None else compile(ask.constraint)
-        matcher = None if constraint is None else constraint._matcher(self._lexicon)
-        return Job(self, ask.id, engine.Job(ids, ask._settings, limit, matcher, created_at), constraint)
+        settings = ask._settings
+        budget = min(settings.max_tokens, limit - len(ids))
+        try:
+            guide = guide_for(constraint, settings, budget, self._lexicon)
+        except BudgetError as error:
+            if error.needed_tokens <= limit - len(ids):
+                raise
+            raise BudgetError(
+                f"The shortest valid answer needs {error.needed_tokens} tokens, but the prompt has "
+                f"{len(ids)} and the context holds {limit}. Shorten the text, or loosen the constraint.",
+                error.needed_tokens,
+            ) from None
+        work = engine.Job(ids, settings, budget, guide, stops_for(constraint, settings), created_at)
+        return Job(self, ask.id, work, constraint)
 
     def prepare_all(self, asks: Sequence[Ask[Any]], render: Render) -> list[Prepared]:
         """A question that cannot be asked fails alone."""

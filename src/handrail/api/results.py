@@ -1,6 +1,7 @@
 """From the engine's outcome to the user's result."""
 
 import codecs
+import sys
 from typing import Any
 
 from handrail.constraints.compiler import Constraint
@@ -16,15 +17,13 @@ def result_of(
     tokens = _tokens(outcome, vocabulary)
     text = "".join(token.text for token in tokens)
     value: object = text
-    reason, failure, shortened = outcome.finish_reason, outcome.failure, []
+    reason, failure = outcome.finish_reason, outcome.failure
     if failure is None and constraint is not None:
         if not outcome.complete:
             failure = GenerationError(
-                f"The answer is incomplete: it was cut at {len(tokens)} tokens. "
-                "Raise max_tokens, or bound the answer's strings and lists."
+                f"The answer is incomplete: it was cut at {len(tokens)} tokens. Raise max_tokens."
             )
         else:
-            shortened = [""] if reason == "length" else []
             try:
                 value = constraint._read(text)
             except GenerationError as error:
@@ -35,7 +34,7 @@ def result_of(
         tokens=tokens,
         usage=outcome.usage,
         finish_reason=reason,
-        shortened=shortened,
+        shortened=list(outcome.shortened) if constraint else [],
         _value=None if failure else value,
         _failure=failure,
     )
@@ -48,8 +47,9 @@ def refusal(id: str | None, error: HandrailError) -> Result[Any]:
 
 def _tokens(outcome: Outcome, vocabulary: Vocabulary) -> tuple[Token, ...]:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    tokens = []
+    tokens, room = [], sys.maxsize if outcome.text_bytes is None else outcome.text_bytes
     for count, (id_, forced) in enumerate(zip(outcome.token_ids, outcome.forced, strict=True), 1):
-        data = b"" if id_ in vocabulary.special_ids else vocabulary.pieces[id_]
+        data = b"" if id_ in vocabulary.special_ids else vocabulary.pieces[id_][:room]
+        room -= len(data)
         tokens.append(Token(id_, data, decoder.decode(data, final=count == len(outcome.forced)), forced))
     return tuple(tokens)

@@ -61,11 +61,16 @@ class ModelSource:
             ids = described.get("eos_token_id")
             stop_ids += ids if isinstance(ids, list) else [] if ids is None else [ids]
         try:
-            return HuggingFaceTokenizer(spec, config, stop_ids)
+            tokenizer = HuggingFaceTokenizer(spec, config, stop_ids)
         except HandrailError:
             raise
         except Exception as error:  # `tokenizers` raises plain Exception.
             raise self._damaged("tokenizer.json", first_line(error)) from None
+        if not tokenizer.vocabulary.stop_ids:
+            raise ModelError(
+                f"{self.name} names no token that ends a text. Set eos_token_id in its config.json."
+            )
+        return tokenizer
 
     def weight_files(self) -> list[Path]:
         names = self._weight_names()

@@ -8,6 +8,7 @@ from typing import Any
 from handrail.api.ask import Ask
 from handrail.api.model import Model
 from handrail.api.results import refusal
+from handrail.constraints.compiler import compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError, InputError
 from handrail.text.prompts import require_text
@@ -113,10 +114,15 @@ def constraint_of(entry: Mapping[str, Any]) -> object:
 
 
 def _ask(entry: Mapping[str, Any], options: Mapping[str, Any]) -> Ask[Any]:
-    refuse_unknown(entry, ["id", "prompt", "system", "options", "gold", *_CONSTRAINTS, *_OPTIONS], "key")
+    refuse_unknown(
+        entry, ["id", "prompt", "system", "options", "gold", "documents", *_CONSTRAINTS, *_OPTIONS], "key"
+    )
     if "prompt" not in entry:
         raise InputError("The question has no 'prompt'.")
-    return Ask(entry["prompt"], constraint_of(entry), **{**options, **_options(entry)})
+    constraint = constraint_of(entry)
+    if constraint is not None and entry.get("documents"):
+        constraint = compile(constraint, documents=entry["documents"])
+    return Ask(entry["prompt"], constraint, **{**options, **_options(entry)})
 
 
 def _options(entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,12 +10,9 @@ from typer import Argument, Exit, Option
 from handrail.batch.files import label, read_data, read_text
 from handrail.batch.questions import Question, answer, parse_questions, record_row
 from handrail.cli import output
-from handrail.cli.options import AnswerFlags, ModelFlags
+from handrail.cli.options import AnswerFlags, AsJson, ModelFlags, ShowPrompt
 from handrail.errors import InputError
 from handrail.text.prompts import Prompter, about, require_text
-
-ShowPrompt = Annotated[bool, Option("--show-prompt", help="Print what the model would read, and stop.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON on a terminal too.")]
 
 
 def ask(

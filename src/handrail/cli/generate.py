@@ -1,15 +1,21 @@
 """`handrail generate`: one prompt, one answer."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from handrail.batch.files import parse_json, read_data, read_text
+from handrail.batch.files import read_text
 from handrail.batch.questions import answer_row, constraint_of, json_line
 from handrail.cli import output
-from handrail.cli.ask import ShowPrompt
-from handrail.cli.options import AnswerFlags, ModelFlags
+from handrail.cli.options import (
+    AnswerFlags,
+    DocumentFlags,
+    ModelFlags,
+    ShowPrompt,
+    read_documents,
+    read_schema,
+)
 from handrail.constraints.compiler import compile
 from handrail.errors import GenerationError, InputError
 from handrail.text.prompts import Prompt, Raw, require_text
@@ -24,6 +30,7 @@ def generate(
     regex: Annotated[str | None, Option(help="A pattern for the whole answer.")] = None,
     choice: Annotated[list[str] | None, Option(help="An allowed answer. Repeat it, or use commas.")] = None,
     grammar: Annotated[str | None, Option(help="GBNF or Lark: a file, or the grammar itself.")] = None,
+    document: DocumentFlags = None,
     raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False,
     show_prompt: ShowPrompt = False,
     as_json: Annotated[bool, Option("--json", help="Print the value with its usage, as JSON.")] = False,
@@ -38,7 +45,7 @@ def generate(
         "grammar": grammar if grammar is None or _is_grammar(grammar) else read_text(grammar),
     }
     constraint = constraint_of(given)
-    compiled = None if constraint is None else compile(constraint)
+    compiled = None if constraint is None else compile(constraint, documents=read_documents(document))
     options = answers.options()
     asked = _prompt(read_text("-") if prompt == "-" else prompt, answers.system, raw)
     if show_prompt:
@@ -53,16 +60,12 @@ def generate(
         output.print_text(result.text)
     if result.error:
         raise GenerationError(result.error)
-    if result.finish_reason == "length":
-        output.say(f"handrail: the answer was ended at its limit of {result.usage.output_tokens} tokens.")
-
-
-def read_schema(argument: str) -> Any:
-    inline = argument.lstrip().startswith("{") or argument in ("true", "false")
-    schema = parse_json(argument, "The schema") if inline else read_data(argument)
-    if schema is None:
-        raise InputError(f"{argument} holds no schema.")
-    return schema
+    if result.shortened:
+        output.say(
+            f"handrail: shortened: {', '.join(pointer or 'the whole answer' for pointer in result.shortened)}"
+        )
+    elif result.finish_reason == "length":
+        output.say(f"handrail: the answer was cut at its limit of {result.usage.output_tokens} tokens.")
 
 
 def _is_grammar(argument: str) -> bool:

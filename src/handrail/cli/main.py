@@ -13,6 +13,7 @@ from handrail import __version__
 from handrail.cli import output
 from handrail.cli.ask import ask, demo
 from handrail.cli.batch import batch
+from handrail.cli.check import check
 from handrail.cli.generate import generate
 from handrail.cli.options import ModelFlags, with_flags
 from handrail.errors import HandrailError, InputError, ModelError
@@ -49,7 +50,7 @@ def _root(
 def build_app() -> typer.Typer:
     # Typer's own tracebacks would print local variables, and with them transcripts.
     app = typer.Typer(callback=_root, add_completion=False, pretty_exceptions_enable=False)
-    for command in (demo, ask, generate, batch, prepare):
+    for command in (demo, ask, generate, batch, check, prepare):
         app.command()(with_flags(command))
     return app
 

@@ -10,11 +10,38 @@ from typer import Option
 
 from handrail.api import loading
 from handrail.api.model import Model
-from handrail.batch.files import read_text
+from handrail.batch.files import parse_json, read_data, read_text
+from handrail.errors import InputError
 from handrail.text.prompts import Prompter
-from handrail.types import DEFAULT_CONTEXT_TOKENS, DEFAULT_MAX_TOKENS, KVCache, Quantize, Settings
+from handrail.types import DEFAULT_CONTEXT_TOKENS, DEFAULT_MAX_TOKENS, KVCache, OnBudget, Quantize, Settings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+ShowPrompt = Annotated[bool, Option("--show-prompt", help="Print what the model would read, and stop.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON on a terminal too.")]
+DocumentFlags = Annotated[
+    list[str] | None,
+    Option(help="A schema that a $ref names. With an $id, the file is enough.", metavar="[URI=]FILE"),
+]
+
+
+def read_schema(argument: str) -> Any:
+    inline = argument.lstrip().startswith("{") or argument in ("true", "false")
+    schema = parse_json(argument, "The schema") if inline else read_data(argument)
+    if not isinstance(schema, dict | bool):
+        raise InputError(f"{argument} holds no schema: a schema is an object, true or false.")
+    return schema
+
+
+def read_documents(arguments: list[str] | None) -> dict[str, Any]:
+    documents = {}
+    for argument in arguments or ():
+        uri, _, file = argument.rpartition("=")
+        schema = read_schema(file)
+        own = schema.get("$id", schema.get("id")) if isinstance(schema, dict) else None
+        documents[uri or str(own or file)] = schema
+    return documents
 
 
 def _model(help: str, *names: str, **more: Any) -> Any:
@@ -61,6 +88,15 @@ class AnswerFlags:
     temperature: Annotated[float | None, _answer("0 takes the likeliest token.", show_default="0")] = None
     seed: Annotated[int | None, _answer("Makes sampling repeatable.")] = None
     timeout: Annotated[float | None, _answer("Seconds for each answer, waiting included.")] = None
+    stop: Annotated[list[str] | None, _answer("End the answer before this text. Repeatable.")] = None
+    prefix: Annotated[list[str] | None, _answer("The answer starts with one of these. Repeatable.")] = None
+    on_budget: Annotated[
+        OnBudget | None,
+        _answer("Close an answer validly as tokens run out, or cut it.", show_default="close"),
+    ] = None
+    loop_guard: Annotated[
+        bool | None, _answer("End a string or list that repeats itself.", show_default="loop-guard")
+    ] = None
 
     def options(self) -> dict[str, Any]:
         given = {

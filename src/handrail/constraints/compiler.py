@@ -1,38 +1,68 @@
-"""`compile`: any kind of constraint, as a grammar and a way to read the answer."""
+"""`compile`: any kind of constraint, as a grammar, a starting place and a way to read the answer."""
 
 import json
-import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, overload
 
-import pydantic
-from llguidance import LLMatcher
-from llguidance.gbnf_to_lark import any_to_lark
-from pydantic.json_schema import GenerateJsonSchema
-
-from handrail.constraints import schema as schemas
 from handrail.constraints.forms import Choice, Grammar, Regex
-from handrail.constraints.matcher import Lexicon, Matcher, byte_lexicon
-from handrail.errors import ConstraintError, GenerationError, first_line
+from handrail.constraints.grammars import gbnf
+from handrail.constraints.grammars.search import GrammarPosition, Searcher
+from handrail.constraints.matcher import ByteMatcher
+from handrail.constraints.patterns.language import MAX_ANSWER_BYTES, Language
+from handrail.constraints.patterns.parse import parse
+from handrail.constraints.patterns.spelling import PLAIN
+from handrail.constraints.patterns.tree import Tree
+from handrail.constraints.position import Position
+from handrail.constraints.python_types import PythonType
+from handrail.constraints.schemas.documents import MAX_SCHEMA_BYTES, Documents, fault
+from handrail.constraints.schemas.grammar import lark_for
+from handrail.constraints.schemas.schema import Schema
+from handrail.constraints.schemas.walker import JsonPosition
+from handrail.constraints.texts import ChoicePosition, PatternPosition
+from handrail.errors import ConstraintError, first_line
 from handrail.types import T_co
 
 T = TypeVar("T")
+
+#: How many compiled constraints are kept, most recently used first.
+CACHED_CONSTRAINTS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    lark: str
+    start: Callable[[], Position]
+    schema: Schema | None = None
+    #: Held while any of its positions is used, because they share what they have worked out.
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def replay(self, data: bytes) -> tuple[int, Position, bool]:
+        """How many of the bytes decoding could write, the place after those, and whether it may end there."""
+        matcher = ByteMatcher(self.lark)
+        matcher.go_to(data)
+        with self.lock:
+            position = self.start()
+            for count, byte in enumerate(data[: matcher.length]):
+                if (after := position.step(byte)) is None:
+                    return count, position, False
+                position = after
+            return matcher.length, position, matcher.complete and position.complete
 
 
 class Constraint(Generic[T_co]):
     """A compiled constraint. It belongs to no model, and can stand wherever a constraint is asked for."""
 
-    def __init__(self, grammar: str, read: Callable[[str], T_co]) -> None:
-        self._grammar, self._read = grammar, read
+    def __init__(self, compiled: Compiled, read: Callable[[str], T_co]) -> None:
+        self._compiled, self._read = compiled, read
 
     def accepts(self, text: str) -> bool:
         """Whether decoding under this constraint could give exactly this text."""
-        matcher = self._matcher(byte_lexicon())
-        data = list(text.encode(errors="surrogatepass"))
-        return matcher.try_advance(data) == len(data) and matcher.complete
-
-    def _matcher(self, lexicon: Lexicon) -> Matcher:
-        return Matcher.start(self._grammar, lexicon)
+        data = text.encode(errors="surrogatepass")
+        count, _, complete = self._compiled.replay(data)
+        return complete and count == len(data)
 
 
 @overload
@@ -42,95 +72,106 @@ def compile(constraint: type[T]) -> Constraint[T]: ...
 @overload
 def compile(constraint: Regex | Choice | Grammar) -> Constraint[str]: ...
 @overload
-def compile(constraint: Any) -> Constraint[Any]: ...
-def compile(constraint: Any) -> Constraint[Any]:
-    """Check and compile a constraint, with no model. Raises `ConstraintError`."""
+def compile(constraint: Any, *, documents: Mapping[str, Any] | None = None) -> Constraint[Any]: ...
+def compile(constraint: Any, *, documents: Mapping[str, Any] | None = None) -> Constraint[Any]:
+    """Check and compile a constraint, with no model. Raises `ConstraintError`.
+
+    `documents` holds the schemas that a `$ref` names by URI. Nothing is ever fetched.
+    """
     if isinstance(constraint, Constraint):
         return constraint
     if isinstance(constraint, Regex | Choice | Grammar):
-        return _from_text_form(constraint)
-    if isinstance(constraint, dict | bool):
-        return _from_schema(constraint)
-    return _from_type(constraint)
+        return Constraint(_text_form(constraint), str)
+    if documents is not None and not isinstance(documents, Mapping):
+        raise ConstraintError("`documents` maps each URI to its schema.")
+    kind = None if isinstance(constraint, dict | bool) else PythonType(constraint)
+    compiled = _schema(_Keyed(Documents(kind.schema if kind else constraint, documents or {})))
+    assert compiled.schema is not None
+    return Constraint(compiled, kind.read if kind else compiled.schema.read)
 
 
-def _from_text_form(form: Regex | Choice | Grammar) -> Constraint[str]:
+class _Keyed:
+    """Documents as a cache key. Their text keeps the order of keys, and tells 1 from true."""
+
+    def __init__(self, documents: Documents) -> None:
+        self.documents, self._text = documents, json.dumps([documents.root, documents.others])
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keyed) and self._text == other._text
+
+
+@lru_cache(maxsize=CACHED_CONSTRAINTS)
+def _schema(keyed: _Keyed) -> Compiled:
+    schema = Schema(keyed.documents)
+    lark = schema.lark
     try:
-        if isinstance(form, Regex):
-            grammar = LLMatcher.grammar_from_regex(form.pattern)
-        elif isinstance(form, Choice):
-            options = " | ".join(json.dumps(option, ensure_ascii=False) for option in form.options)
-            grammar = LLMatcher.grammar_from_lark(f"start: OPTION\nOPTION: {options}")
-        else:
-            grammar = LLMatcher.grammar_from_lark(any_to_lark(form.source))
-        Matcher.start(grammar, byte_lexicon())
-    except Exception as error:  # The GBNF reader raises plain Exception.
-        raise ConstraintError(
-            f"The {type(form).__name__.lower()} is not valid: {first_line(error)}"
-        ) from None
-    return Constraint(grammar, str)
-
-
-def _from_schema(given: Any) -> Constraint[Any]:
-    schema = json.loads(schemas.serialise(given))
-    validator = schemas.validator_for(schema)
-
-    def read(text: str) -> Any:
+        ByteMatcher(lark)
+    except ConstraintError:  # Too much for llguidance. The walker can enforce the patterns alone.
+        lark = lark_for(schema.root, schema.algebra, patterns=False)
         try:
-            value = json.loads(text, parse_float=_finite)
-        except (ValueError, RecursionError):
-            raise GenerationError("The answer holds a number or a nesting too large to read.") from None
-        for error in validator.iter_errors(value):
-            where = schemas.pointer_of(error.schema_path)
-            raise GenerationError(f"The answer breaks the schema's rule at {where}.")
-        return value
-
-    return Constraint(schemas.grammar_for(schema), read)
+            ByteMatcher(lark)
+        except ConstraintError as error:
+            raise fault("too complex", "", str(error)) from None
+    if JsonPosition(schema).ending() is None:
+        raise fault("not enforceable", "", "no value was found that passes all its rules at once")
+    return Compiled(lark, lambda: JsonPosition(schema), schema)
 
 
-class _OnlyKnownKeys(GenerateJsonSchema):
-    """By default a class takes any other key and drops it. A model would spend its budget on those."""
-
-    def model_schema(self, schema: Any) -> dict[str, Any]:
-        return _closed(super().model_schema(schema))
-
-    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
-        return _closed(super().dataclass_schema(schema))
-
-    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
-        return _closed(super().typed_dict_schema(schema))
-
-
-def _closed(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"additionalProperties": False, **schema} if "properties" in schema else schema
-
-
-def _from_type(kind: Any) -> Constraint[Any]:
-    if kind is None or isinstance(kind, str | bytes | int | float | list | tuple | set):
-        raise ConstraintError(
-            f"A constraint is a JSON Schema (a dict), a type, Regex, Choice or Grammar, "
-            f"not a {type(kind).__name__} value."
+@lru_cache(maxsize=CACHED_CONSTRAINTS)
+def _text_form(form: Regex | Choice | Grammar) -> Compiled:
+    try:
+        source = (
+            "".join(form.options)
+            if isinstance(form, Choice)
+            else form.pattern
+            if isinstance(form, Regex)
+            else form.source
         )
-    try:
-        adapter = kind if isinstance(kind, pydantic.TypeAdapter) else pydantic.TypeAdapter(kind)
-        schema = adapter.json_schema(schema_generator=_OnlyKnownKeys)
-    except Exception as error:  # Users' types run their own code here.
-        raise ConstraintError(f"Pydantic has no JSON Schema for this type: {first_line(error)}") from None
-    as_json = _from_schema(schema)
-
-    def read(text: str) -> Any:
-        as_json._read(text)
-        try:
-            return adapter.validate_json(text)
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            where = schemas.pointer_of(first["loc"]) or "its root"
-            raise GenerationError(f"The type rejects the answer at {where} ({first['type']}).") from error
-
-    return Constraint(as_json._grammar, read)
+        if len(source.encode()) > MAX_SCHEMA_BYTES:
+            raise ConstraintError(f"it is larger than the limit of {MAX_SCHEMA_BYTES} bytes")
+        if isinstance(form, Choice):
+            compiled = _choice(form)
+        else:
+            compiled = _regular(parse(source, "python")) if isinstance(form, Regex) else _grammar(source)
+        ByteMatcher(compiled.lark)
+    except (ConstraintError, UnicodeError, RecursionError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else first_line(error)
+        raise ConstraintError(
+            f"The {type(form).__name__.lower()} cannot be used: {reason.rstrip('.')}."
+        ) from None
+    return compiled
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(value := float(text)):
-        raise ValueError
-    return value
+def _choice(choice: Choice) -> Compiled:
+    listed = " | ".join(
+        json.dumps(option, ensure_ascii=False).replace("\x7f", "\\u007f") for option in choice.options
+    )
+    options = sorted({option.encode() for option in choice.options})
+    return Compiled(_whole_text(listed, b"" in options), lambda: ChoicePosition(options))
+
+
+def _regular(tree: Tree) -> Compiled:
+    language = Language(tree, PLAIN.spell)
+    if language.shortest(language.start) is None:
+        raise ConstraintError(f"no text of at most {MAX_ANSWER_BYTES} bytes was found that matches it")
+    lark = _whole_text(f"/(?:{PLAIN.regex(tree)})/", language.accepts(language.start))
+    return Compiled(lark, lambda: PatternPosition(language, language.start))
+
+
+def _whole_text(lexeme: str, may_be_empty: bool) -> str:
+    return f"start: TEXT{'?' * may_be_empty}\nTEXT: {lexeme}"
+
+
+def _grammar(source: str) -> Compiled:
+    lark = source
+    if gbnf.is_gbnf(source):
+        rules = gbnf.parse(source)
+        if not gbnf.can_end(rules):
+            raise ConstraintError("the rule 'root' can never end")
+        if tree := gbnf.as_regular(rules):
+            return _regular(tree)
+        lark = gbnf.as_lark(rules)
+    return Compiled(lark, lambda: GrammarPosition(Searcher(ByteMatcher(lark))))

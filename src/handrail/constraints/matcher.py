@@ -11,62 +11,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handrail.errors import ConstraintError, GenerationError, first_line
-from handrail.text.tokenizer import Tokenizer
 
-# Verbose errors would quote the answer, and an answer may quote the prompt.
-_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
-
-
-class Lexicon:
-    """A tokenizer's vocabulary, indexed for masks."""
-
-    def __init__(self, tokenizer: Tokenizer | None) -> None:
-        if tokenizer is None:
-            self.inner = llguidance.LLTokenizer("byte")
-            return
-        adapter = _Adapter(tokenizer)
-        wrapper = llguidance.TokenizerWrapper(adapter)
-        self.inner = llguidance.LLTokenizer(wrapper, eos_token=adapter.stop_ids)
+# Verbose errors would quote the answer, and an answer may quote the prompt. The larger step limit is
+# for GBNF, where each character of each token is a step of the parser.
+_LIMITS = llguidance.LLParserLimits(verbose_errors=False, step_max_items=5_000_000, max_items_in_row=20_000)
 
 
-@cache
-def byte_lexicon() -> Lexicon:
-    """Each byte is the token of its own value."""
-    return Lexicon(None)
-
-
-class _Adapter:
-    """The attributes that `llguidance.TokenizerWrapper` reads."""
-
-    bos_token_id = None
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        vocabulary = tokenizer.vocabulary
+class _Checked:
+    def __init__(self, lark: str, tokenizer: llguidance.LLTokenizer) -> None:
         self._tokenizer = tokenizer
-        self.tokens = list(vocabulary.pieces)
-        self.special_token_ids = sorted(vocabulary.special_ids)
-        self.stop_ids = sorted(vocabulary.stop_ids)
-        self.eos_token_id = self.stop_ids[0]
+        grammar = llguidance.LLMatcher.grammar_from_lark(lark)
+        self._inner = llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=_LIMITS)
+        if self._inner.is_error():
+            raise ConstraintError(first_line(self._inner.get_error()))
 
-    def __call__(self, data: bytes) -> list[int]:
-        return self._tokenizer.spell(data)
+    @property
+    def complete(self) -> bool:
+        """The text so far is a valid answer."""
+        return self._inner.is_accepting()
+
+    def _check(self) -> None:
+        if self._inner.is_error():
+            reason = first_line(self._inner.get_error())
+            raise GenerationError(f"The constraint could not be followed further ({reason}). Simplify it.")
 
 
-class Matcher:
-    """Where one answer stands in its grammar."""
-
-    def __init__(self, inner: llguidance.LLMatcher, size: int) -> None:
-        self._inner, self._size = inner, size
-
-    @classmethod
-    def start(cls, grammar: str, lexicon: Lexicon) -> "Matcher":
-        inner = llguidance.LLMatcher(lexicon.inner, grammar, log_level=0, limits=_LIMITS)
-        if inner.is_error():
-            raise ConstraintError(first_line(inner.get_error()))
-        return cls(inner, lexicon.inner.vocab_size)
-
-    def copy(self) -> "Matcher":
-        return Matcher(self._inner.deep_copy(), self._size)
+class Matcher(_Checked):
+    """Where an answer's tokens stand in its grammar."""
 
     def allows(self, token: int) -> bool:
         allowed = self._inner.validate_tokens([token]) == 1
@@ -80,7 +51,7 @@ class Matcher:
     def mask(self) -> NDArray[np.bool_]:
         bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
         self._check()
-        return np.unpackbits(bits, count=self._size, bitorder="little").view(bool)
+        return np.unpackbits(bits, count=self._tokenizer.vocab_size, bitorder="little").view(bool)
 
     def forced(self) -> list[int]:
         """The tokens that must come next, less any last one that could merge with what follows."""
@@ -92,23 +63,54 @@ class Matcher:
         self._inner.consume_token(token)
         self._check()
 
-    def try_advance(self, tokens: list[int]) -> int:
-        """Take as many of the tokens as are legal, and say how many that was."""
-        taken = self._inner.try_consume_tokens(tokens)
+    def go_back(self, count: int) -> None:
+        self._inner.rollback(count)
         self._check()
-        return taken
-
-    @property
-    def complete(self) -> bool:
-        """The text so far is a valid answer."""
-        return self._inner.is_accepting()
 
     @property
     def finished(self) -> bool:
         """The text is a valid answer, and nothing may follow."""
         return self._inner.is_stopped() and self.complete
 
-    def _check(self) -> None:
-        if self._inner.is_error():
-            reason = first_line(self._inner.get_error())
-            raise GenerationError(f"The constraint could not be followed further ({reason}). Simplify it.")
+
+class ByteMatcher(_Checked):
+    """The same grammar over single bytes. It needs no model."""
+
+    def __init__(self, lark: str) -> None:
+        super().__init__(lark, _byte_tokenizer())
+        self._text = b""
+
+    @property
+    def length(self) -> int:
+        return len(self._text)
+
+    def go_to(self, text: bytes) -> bool:
+        """Go to the end of `text`, or as far into it as is legal, and say whether that is all of it."""
+        shared = min(len(text), len(self._text))
+        while not text.startswith(self._text[:shared]):
+            shared -= 1
+        if shared < len(self._text):
+            self._inner.rollback(len(self._text) - shared)
+        taken = self._inner.try_consume_tokens(list(text[shared:]))
+        self._text = text[: shared + taken]
+        self._check()
+        return len(self._text) == len(text)
+
+    def allowed(self) -> bytes:
+        """For each byte, nonzero if it may come next. Then one more entry, for the end of the text."""
+        if self._inner.is_stopped():
+            return bytes(256) + b"\1"
+        mask = self._inner.compute_logit_bias()
+        self._check()
+        return mask[:255] + b"\0" + bytes([self.complete])
+
+    def forced_bytes(self) -> bytes:
+        return b"" if self._inner.is_stopped() else self._inner.compute_ff_bytes()
+
+    def completed_by(self, rest: bytes) -> bool:
+        return self._inner.validate_tokens([*rest, self._tokenizer.eos_token]) > len(rest)
+
+
+@cache
+def _byte_tokenizer() -> llguidance.LLTokenizer:
+    return llguidance.LLTokenizer("byte")

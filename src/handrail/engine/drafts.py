@@ -16,6 +16,11 @@ class Drafter:
         self.rejected = 0
         self._history = ""  # A character for each token, to search at the speed of `str.rfind`.
 
+    def settle(self, proposed: int, kept: int, unchanged_tokens: int) -> None:
+        self.accepted += kept
+        self.rejected += proposed - kept
+        self._history = self._history[:unchanged_tokens]
+
     def propose(self, tokens: Sequence[int], most: int) -> list[int]:
         """What followed the longest earlier copy of the last tokens. The longer the copy, the more."""
         history = self._history = self._history + "".join(map(chr, tokens[len(self._history) :]))

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from handrail.constraints.matcher import Matcher
+from handrail.constraints.guide import Guide
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
 from handrail.errors import HandrailError
+from handrail.text.stops import Stops
 from handrail.types import FinishReason, Settings, Usage
 
 
@@ -23,6 +24,9 @@ class Outcome:
     #: Whether the text satisfies the constraint.
     complete: bool = True
     failure: HandrailError | None = None
+    shortened: Sequence[str] = ()
+    #: Where a stop string cuts the text.
+    text_bytes: int | None = None
 
 
 class Job:
@@ -32,15 +36,17 @@ class Job:
         self,
         prompt: Sequence[int],
         settings: Settings,
-        sequence_tokens: int,
-        matcher: Matcher | None = None,
+        budget: int,
+        guide: Guide | None = None,
+        stops: Stops | None = None,
         created_at: float | None = None,
     ) -> None:
         self.settings = settings
-        self.matcher = matcher
+        self.guide = guide
+        self.stops = stops
         self.seed = secrets.randbits(64) if settings.seed is None else settings.seed
         self.prompt_length = len(prompt)
-        self.budget = min(settings.max_tokens, sequence_tokens - len(prompt))
+        self.budget = budget
         self.future: Future[Outcome] = Future()
         self.future.set_running_or_notify_cancel()  # Cancelling goes through `cancelled`, to get a ledger.
         self.cancelled = False
@@ -51,6 +57,9 @@ class Job:
         #: The cached nodes of the first tokens. Those beyond it have yet to go through the model.
         self.path: list[Node] = []
         self.drafter = Drafter()
+        #: Lowered whenever tokens are taken back, to the number that stayed.
+        self.unchanged = 0
+        self.text_bytes: int | None = None
         #: Set once the answer is whole.
         self.ending: FinishReason | None = None
 
@@ -80,9 +89,16 @@ class Job:
     def reading(self) -> bool:
         return len(self.path) < self.prompt_length
 
-    def append(self, token: int, *, forced: bool) -> None:
-        self.tokens.append(token)
-        self.forced.append(forced)
+    def follow_guide(self) -> int:
+        """Copy the guide's answer. Returns how many of its tokens were here already."""
+        assert self.guide is not None
+        kept = self.guide.low_water
+        if kept < self.output_tokens:
+            self.unchanged = min(self.unchanged, self.prompt_length + kept)
+        self.tokens[self.prompt_length + kept :] = self.guide.tokens[kept:]
+        self.forced[kept:] = self.guide.forced[kept:]
+        self.guide.low_water = len(self.guide.tokens)
+        return kept
 
     def record_pass(self, computed: range, started_at: float, ended_at: float) -> None:
         """Enter a pass in the ledger. It computed the tokens at the positions `computed`."""
@@ -97,7 +113,7 @@ class Job:
             self.read_at = ended_at
 
     def outcome(self, reason: FinishReason, failure: HandrailError | None = None) -> Outcome:
-        now = time.perf_counter()
+        now, guide = time.perf_counter(), self.guide
         started_at, read_at = self.started_at or now, self.read_at or now
         # A job that ended before its prompt was read has no answer, not even a forced start.
         written = self.output_tokens if self.read_at else 0
@@ -109,12 +125,19 @@ class Job:
             forced_tokens=sum(self.forced[:written]),
             accepted_draft_tokens=self.drafter.accepted,
             rejected_draft_tokens=self.drafter.rejected,
+            discarded_tokens=guide.discarded_tokens if guide else 0,
             recomputed_tokens=self.recomputed_tokens,
             forward_passes=self.forward_passes,
             queue_seconds=started_at - self.created_at,
             prefill_seconds=read_at - started_at,
             generate_seconds=now - read_at,
         )
-        complete = failure is None and (self.matcher is None or self.matcher.complete)
+        stopped = self.text_bytes is not None
+        complete = failure is None and (stopped or guide is None or guide.complete)
+        shortened = list(guide.shortened) if guide else []
+        if guide and complete and not stopped and not guide.finished:  # Valid, but it might have gone on.
+            shortened = list(dict.fromkeys([*shortened, ""]))
         answer = self.tokens[self.prompt_length :][:written]
-        return Outcome(answer, self.forced[:written], usage, reason, complete, failure)
+        return Outcome(
+            answer, self.forced[:written], usage, reason, complete, failure, shortened, self.text_bytes
+        )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from handrail.backends.protocol import Backend, Floats
-from handrail.engine.advance import BadLogitsError, advance, append_forced
+from handrail.engine.advance import BadLogitsError, advance, begin
 from handrail.engine.job import Job
 from handrail.engine.scheduler import Plan, Scheduler
 from handrail.errors import GenerationError, HandrailError, first_line
@@ -25,7 +25,7 @@ class Engine:
         self._scheduler.add(jobs)
         for job in jobs:
             try:
-                append_forced(job)
+                begin(job, self._backend.tokenizer.vocabulary)
             except Exception as error:
                 self._finish(job, "error", _explained(error, "Starting the answer"))
 
@@ -37,8 +37,8 @@ class Engine:
         for job, rows in plan.answering.items():
             draft = plan.drafts.get(job, [])
             try:
-                kept = advance(job, [logits[row] for row in rows], draft, self._backend.tokenizer.vocabulary)
-                self._cache.discard(job.path, len(draft) - kept)
+                right = advance(job, [logits[row] for row in rows], draft, self._backend.tokenizer.vocabulary)
+                self._cache.discard(job.path, len(job.path) - right)
             except Exception as error:
                 self._finish(job, "error", _explained(error, "Choosing a token"))
                 if isinstance(error, BadLogitsError):

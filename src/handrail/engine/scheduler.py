@@ -145,7 +145,7 @@ class Scheduler:
         room = (min(DRAFT_PASS_TOKENS, self._limits.pass_tokens) - len(plan.batch), self.cache.available)
         most = min(*room, job.budget - job.output_tokens - 1)
         if most > 0 and not job.ending and (draft := job.drafter.propose(job.tokens, most)):
-            plan.drafts[job] = draft[: job.matcher.legal_run(draft)] if job.matcher else draft
+            plan.drafts[job] = draft[: job.guide.legal_run(draft)] if job.guide else draft
             for token in plan.drafts[job]:
                 self._add(job, token, plan, logits=True)
 

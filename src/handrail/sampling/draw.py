@@ -1,4 +1,4 @@
-"""Drawing one token. A draw depends only on the logits, the seed and the position."""
+"""Drawing one token. A draw depends only on the logits, the seed, the position and the retry."""
 
 import hashlib
 
@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def uniform(seed: int, position: int) -> float:
+def uniform(seed: int, position: int, retry: int = 0) -> float:
     """A number in [0, 1). No state is kept, so neither batching nor preemption can shift it."""
-    digest = hashlib.blake2b(f"{seed:x}@{position}".encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(f"{seed:x}@{position}#{retry}".encode(), digest_size=8).digest()
     return (int.from_bytes(digest) >> 11) / 2**53
 
 

@@ -1,0 +1,1 @@
+"""GBNF and Lark grammars."""

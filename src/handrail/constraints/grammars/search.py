@@ -1,0 +1,142 @@
+"""Endings for grammars that are not regular, found by trying bytes on llguidance's matcher.
+
+The matcher does not show its state, so places are told apart by their masks. After one token, the
+ending is usually the last one, or part of it, with a few bytes in front. Those few are searched for.
+"""
+
+import heapq
+import itertools
+import string
+from collections import Counter
+from collections.abc import Iterator
+
+from handrail.constraints.matcher import ByteMatcher
+from handrail.constraints.position import Measure, Position
+from handrail.constraints.texts import TextPosition
+from handrail.errors import GenerationError
+
+#: One search tries this many places, nearest first, and then walks on for at most this many bytes.
+MAX_PLACES = 120
+MAX_WALK_BYTES = 1500
+#: After this many searches have failed in one answer, only the cheap guesses are still tried.
+MAX_FAILURES = 8
+
+_ORDER = bytes(
+    dict.fromkeys((")]}>\"';" + string.digits + string.ascii_letters + string.punctuation + "\n ").encode())
+)
+_ORDER += bytes(byte for byte in range(255) if byte not in _ORDER)
+_MARKS = frozenset((string.punctuation + "\n ").encode())
+
+
+class Searcher:
+    """Serves one answer, and learns from it."""
+
+    def __init__(self, matcher: ByteMatcher) -> None:
+        self.matcher = matcher
+        self._failures = 0
+        #: By mask: what was put in front of the last ending, at other places that looked the same.
+        self._bridges: dict[bytes, list[bytes]] = {}
+        #: Bytes with the same number have never been told apart by a mask.
+        self._classes = [byte if byte in _MARKS else 256 for byte in range(256)]
+        self._masks: set[bytes] = set()
+
+    def ending(self, text: bytes, last: bytes | None) -> bytes | None:
+        try:
+            return self._ending(text, last or b"")
+        except GenerationError:  # The grammar cannot go back, or is too ambiguous to follow.
+            return None
+
+    def _ending(self, text: bytes, last: bytes) -> bytes | None:
+        if not self.matcher.go_to(text):
+            return None
+        mask = self.matcher.allowed()
+        for bridge in (b"", *self._bridges.get(mask, ())):
+            if self.matcher.go_to(text + bridge) and (rest := self._rest_of(last)) is not None:
+                return bridge + rest
+        if self._failures < MAX_FAILURES:
+            for bridge in itertools.chain(self._nearest(text), self._walk(text)):
+                if self.matcher.go_to(text + bridge) and (rest := self._rest_of(last)) is not None:
+                    self._bridges[mask] = sorted([*self._bridges.get(mask, ()), bridge], key=len)[:8]
+                    return bridge + rest
+        self._failures += 1
+        return None
+
+    def _rest_of(self, last: bytes) -> bytes | None:
+        """The shortest end part of the last ending that completes the text here."""
+        if self.matcher.complete:
+            return b""
+        allowed = self.matcher.allowed()
+        starts = (n for n in reversed(range(min(len(last), 64))) if allowed[last[n]])
+        return next((last[n:] for n in starts if self.matcher.completed_by(last[n:])), None)
+
+    def _nearest(self, text: bytes) -> Iterator[bytes]:
+        """Breadth first, but a place waits for longer the more often its mask has been met."""
+        heap, met = [(0, 0, 0, b"")], Counter[bytes]()
+        order = itertools.count()
+        for _ in range(MAX_PLACES):
+            if not heap:
+                return
+            bridge = heapq.heappop(heap)[3]
+            yield bridge
+            for step, mask in self._steps(text + bridge):
+                length = len(bridge) + len(step)
+                heapq.heappush(heap, (met[mask] * 4 + length, met[mask], next(order), bridge + step))
+                met[mask] += 1
+
+    def _walk(self, text: bytes) -> Iterator[bytes]:
+        """For long counted repeats: never turn back, and head for the mask that was met least."""
+        bridge, met, here = b"", Counter[bytes](), b""
+        while len(bridge) < MAX_WALK_BYTES and (steps := self._steps(text + bridge)):
+            step, here = min(steps, key=lambda each: (each[1] == here, met[each[1]]))
+            met[here] += 1
+            yield (bridge := bridge + step)
+
+    def _steps(self, text: bytes) -> list[tuple[bytes, bytes]]:
+        """(a byte and those that it forces, the mask after them), for each different mask."""
+        self.matcher.go_to(text)
+        allowed = self._learn(self.matcher.allowed())
+        options = [byte for byte in _ORDER if allowed[byte]]
+        if len(options) > 12:
+            options = sorted(
+                {self._classes[byte]: byte for byte in reversed(options)}.values(), key=_ORDER.index
+            )
+        steps: dict[bytes, bytes] = {}
+        for byte in options:
+            if self.matcher.go_to(text + bytes([byte])):
+                step = bytes([byte]) + self.matcher.forced_bytes()
+                if self.matcher.go_to(text + step):
+                    mask = self._learn(self.matcher.allowed())
+                    steps[mask] = min(steps.get(mask, step), step, key=len)
+        return [(step, mask) for mask, step in steps.items()]
+
+    def _learn(self, mask: bytes) -> bytes:
+        if mask not in self._masks:
+            self._masks.add(mask)
+            numbers: dict[tuple[int, int], int] = {}
+            self._classes = [
+                numbers.setdefault(pair, len(numbers)) for pair in zip(self._classes, mask, strict=False)
+            ]
+        return mask
+
+
+class GrammarPosition(TextPosition):
+    """The tokens' own matcher decides what is legal, so stepping here only keeps the text."""
+
+    __slots__ = ("_found", "_last", "_searcher")
+    decisive = False
+
+    def __init__(self, searcher: Searcher, text: bytes = b"", last: bytes | None = None) -> None:
+        self._searcher, self.tail, self._last, self._found = searcher, text, last, False
+
+    def step(self, byte: int) -> Position:
+        return self.feed(bytes([byte]))
+
+    def feed(self, data: bytes) -> Position:
+        return GrammarPosition(self._searcher, self.tail + data, self._last)
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        if not self._found:
+            if (ending := self._searcher.ending(self.tail, self._last)) is None:
+                return None
+            self._last, self._found = ending, True
+        return self._last

@@ -1,0 +1,137 @@
+"""A set of strings, given by a pattern and bounds on the length, and the endings of a string in it."""
+
+import heapq
+import itertools
+import math
+import string
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from handrail.constraints.patterns.automaton import Automaton, State
+from handrail.constraints.patterns.tree import Tree
+
+#: The states that one search may visit, beyond two for each character that the ending must have.
+MAX_SEARCH = 3000
+#: No shortest answer may be longer.
+MAX_ANSWER_BYTES = 200_000
+
+# Among characters that cost the same, these are written first.
+_PREFERRED = string.ascii_lowercase + string.digits + string.ascii_uppercase + "-_. " + string.punctuation
+_EVERY = (0, 0x10FFFF)
+
+
+class Cursor(NamedTuple):
+    state: State
+    length: int
+
+
+class Language:
+    def __init__(
+        self, tree: Tree, spell: Callable[[str], bytes], least: int = 0, most: float = math.inf
+    ) -> None:
+        """`spell` gives the bytes that a text takes in an answer. Endings are shortest in those."""
+        self._automaton = Automaton(tree)
+        self._spell, self._least, self._most = spell, least, most
+        self._choices: dict[tuple[int, int], list[tuple[str, int]]] = {}
+        #: (state, characters still needed) -> (a shortest ending that passes through it, and from where).
+        self._known: dict[tuple[State, int], tuple[str | None, int]] = {}
+        self.start = Cursor(self._automaton.start, 0)
+
+    def step(self, cursor: Cursor, char: str) -> Cursor | None:
+        state = self._automaton.step(cursor.state, char)
+        fits = state is not None and cursor.length + 1 + state.shortest <= self._most
+        return Cursor(state, cursor.length + 1) if state and fits else None
+
+    def accepts(self, cursor: Cursor) -> bool:
+        return cursor.state.accepting and self._least <= cursor.length <= self._most
+
+    def contains(self, text: str) -> bool:
+        return self._least <= len(text) <= self._most and self._automaton.matches(text)
+
+    def choices(self, span: tuple[int, int] = _EVERY) -> list[tuple[str, int]]:
+        """The cheapest character of each class within `span`, with its cost."""
+        if span not in self._choices:
+            best: dict[int, tuple[int, int, str]] = {}
+            for low, high, kind in self._automaton.runs(*span):
+                preferred = (
+                    next((c for c in _PREFERRED if low <= ord(c) <= high), None) if low < 128 else None
+                )
+                for char in (preferred,) if preferred else {chr(low), chr(min(high, max(low, 10)))}:
+                    rank = len(self._spell(char)), _PREFERRED.find(char) % 1000, char
+                    best[kind] = min(best.get(kind, rank), rank)
+            self._choices[span] = [(char, cost) for cost, _, char in sorted(best.values())]
+        return self._choices[span]
+
+    def endings(self, cursor: Cursor, first: list[str] | None = None) -> Iterator[str]:
+        """A shortest ending, then other short ones. Each starts with one of `first`, if that is given."""
+        starts = (
+            [("", cursor)]
+            if first is None
+            else [(c, after) for c in first if (after := self.step(cursor, c))]
+        )
+        found = [(text, at, text + end) for text, at in starts if (end := self.shortest(at)) is not None]
+        queue = deque(sorted(found, key=lambda entry: len(self._spell(entry[2]))))
+        yield from (seen := dict.fromkeys(ending for _, _, ending in queue))
+        alphabet = list(dict.fromkeys([*_PREFERRED[:62], *(char for char, _ in self.choices())]))
+        while queue:
+            text, at, _ = queue.popleft()
+            for char in alphabet:
+                if (after := self.step(at, char)) and (end := self.shortest(after)) is not None:
+                    queue.append((text + char, after, ending := text + char + end))
+                    if ending not in seen:
+                        seen[ending] = None
+                        yield ending
+
+    def shortest(self, cursor: Cursor) -> str | None:
+        if self.accepts(cursor):
+            return ""
+        key = cursor.state, max(0, self._least - cursor.length)
+        room = self._most - cursor.length
+        if max(key[1], cursor.state.shortest) > min(room, MAX_ANSWER_BYTES):
+            return None
+        text, offset = self._known.get(key) or self._search(*key, math.inf)
+        if text is not None and len(text) - offset > room:  # More bytes may make fewer characters.
+            text, offset = self._search(*key, room)
+        return None if text is None else text[offset:]
+
+    def _search(self, state: State, needed: int, room: float) -> tuple[str | None, int]:
+        """A*, deepest first among equals."""
+        if len(self._known) > MAX_ANSWER_BYTES:
+            self._known = {}
+        start, order = (state, needed), itertools.count()
+        came_from: dict[tuple[State, int], tuple[tuple[State, int], str]] = {}
+        heap = [(0, 0, 0, 0, start, start, "")]
+        limit = MAX_SEARCH + 2 * max(needed, state.shortest)
+        while heap and len(came_from) < limit:
+            _, negative_cost, _, length, here, previous, char = heapq.heappop(heap)
+            if here in came_from:
+                continue
+            came_from[here] = previous, char
+            if here[0].accepting and not here[1]:
+                return self._remember(came_from, start, here, keep=room == math.inf), 0
+            for char, cost in self.choices():
+                after = self._automaton.step(here[0], char)
+                if after and length + 1 + after.shortest <= room:
+                    there, spent = (after, max(0, here[1] - 1)), cost - negative_cost
+                    estimate = spent + max(there[1], after.shortest)
+                    heapq.heappush(heap, (estimate, -spent, next(order), length + 1, there, here, char))
+        if room == math.inf:
+            self._known[start] = None, 0
+        return None, 0
+
+    def _remember(
+        self,
+        came_from: dict[tuple[State, int], tuple[tuple[State, int], str]],
+        start: tuple[State, int],
+        here: tuple[State, int],
+        keep: bool,
+    ) -> str:
+        path = []
+        while here != start:
+            here, char = came_from[here]
+            path.append((here, char))
+        text = "".join(char for _, char in reversed(path))
+        if keep:
+            self._known.update({key: (text, offset) for offset, (key, _) in enumerate(reversed(path))})
+        return text

@@ -1,0 +1,173 @@
+"""Regular expressions to trees, by way of Python's own parser.
+
+A schema's `pattern` is ECMAScript's, but many validators run it through Python's `re`, where `\\d`, `\\w`,
+`\\s`, `.` and `$` differ. So it has two readings: the *narrow* one matches only what both engines match,
+and the *wide* one what either does. Demanding the narrow and forbidding the wide satisfies every validator.
+"""
+
+import re
+import warnings
+from functools import lru_cache
+from re import _parser  # type: ignore[attr-defined]
+from typing import Any, Literal, TypeAlias
+
+from handrail.constraints.patterns import charsets
+from handrail.constraints.patterns.charsets import Ranges
+from handrail.constraints.patterns.tree import END, START, Chars, Either, Look, Repeat, Sequence, Tree
+from handrail.errors import ConstraintError, first_line
+
+Reading: TypeAlias = Literal["python", "narrow", "wide"]
+
+MAX_PATTERN_CHARACTERS = 100_000
+#: The most that counted repeats may come to, when nested ones are multiplied.
+MAX_REPEATS = 1_000_000
+
+_OPPOSITE: dict[Reading, Reading] = {"python": "python", "narrow": "wide", "wide": "narrow"}
+_NEWLINE = Chars(charsets.of("\n"))
+_ASCII = {
+    "d": ((48, 57),),
+    "w": ((48, 57), (65, 90), (95, 95), (97, 122)),
+    "s": charsets.of(" \t\n\r\f\v"),
+}
+_COMMON_SPACE = charsets.union(
+    [*_ASCII["s"], (0x2000, 0x200A), *charsets.of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000")]
+)
+_CATEGORY_NAMES = {
+    "Letter": "L",
+    "Number": "N",
+    "Mark": "M",
+    "Punctuation": "P",
+    "Symbol": "S",
+    "digit": "Nd",
+}
+_STRICT_PIECE = re.compile(r"\\[pPu]\{[^}]*\}|\\.|\{[0-9]+(?:,[0-9]*)?\}|\{,[0-9]+\}|.", re.DOTALL)
+_ECMA_PIECE = re.compile(r"\\[pPu]\{[^}]*\}|\\[pP][A-Z]|\\c[A-Za-z]|\\.|\[\^?\]|\(\?<(?![=!])|.", re.DOTALL)
+
+
+@lru_cache(maxsize=1024)
+def parse(pattern: str, reading: Reading) -> Tree:
+    if len(pattern) > MAX_PATTERN_CHARACTERS:
+        raise ConstraintError(f"it is longer than the limit of {MAX_PATTERN_CHARACTERS} characters")
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            parsed = _parser.parse(pattern if reading == "python" else _from_ecma(pattern))
+        return _sequence(parsed, parsed.state.flags, reading, 1)
+    except (re.error, OverflowError) as error:
+        raise ConstraintError(first_line(error)) from None
+    except RecursionError:
+        raise ConstraintError("its groups are nested too deeply") from None
+
+
+def _sequence(parsed: Any, flags: int, reading: Reading, repeats: int) -> Tree:
+    return Sequence(tuple(_item(op.name, value, flags, reading, repeats) for op, value in parsed))
+
+
+def _item(op: str, value: Any, flags: int, reading: Reading, repeats: int) -> Tree:
+    if op in ("LITERAL", "NOT_LITERAL", "IN", "ANY"):
+        return Chars(_characters(op, value, flags, reading))
+    if op == "BRANCH":
+        return Either(tuple(_sequence(branch, flags, reading, repeats) for branch in value[1]))
+    if op == "SUBPATTERN":
+        return _sequence(value[3], (flags | value[1]) & ~value[2], reading, repeats)
+    if op in ("MAX_REPEAT", "MIN_REPEAT"):
+        least, most = value[0], None if value[1] == _parser.MAXREPEAT else value[1]
+        if (repeats := repeats * max(1, least, most or 0)) > MAX_REPEATS:
+            raise ConstraintError(f"its counted repeats multiply to more than the limit of {MAX_REPEATS}")
+        return Repeat(_sequence(value[2], flags, reading, repeats), least, most)
+    if op in ("ASSERT", "ASSERT_NOT"):
+        least, most = value[1].getwidth()
+        if value[0] < 0 and least != most:
+            raise ConstraintError("a lookbehind must have a fixed width")
+        inner = _sequence(value[1], flags, reading if op == "ASSERT" else _OPPOSITE[reading], repeats)
+        return Look(inner, op == "ASSERT", least if value[0] < 0 else None)
+    if op == "AT":
+        return _anchor(value.name, flags, reading)
+    if op == "FAILURE":
+        return Chars(())
+    feature = "back-references" if op.startswith("GROUPREF") else "atomic groups and possessive repeats"
+    raise ConstraintError(f"{feature} are not supported")
+
+
+def _anchor(name: str, flags: int, reading: Reading) -> Tree:
+    if name == "AT_BEGINNING" and flags & re.MULTILINE:
+        return Either((START, Look(_NEWLINE, True, 1)))
+    if name.startswith("AT_BEGINNING"):
+        return START
+    if name == "AT_END" and flags & re.MULTILINE:
+        return Either((END, Look(_NEWLINE, True)))
+    if name == "AT_END" and reading != "narrow":
+        return Either((END, Look(Sequence((_NEWLINE, END)), True)))
+    if name.startswith("AT_END"):
+        return END
+
+    def side(word: bool, behind: int | None) -> Tree:
+        return Look(Chars(_class("w", flags, reading if word else _OPPOSITE[reading])), word, behind)
+
+    differ = name == "AT_BOUNDARY"
+    return Either(tuple(Sequence((side(word, 1), side(word != differ, None))) for word in (True, False)))
+
+
+def _characters(op: str, value: Any, flags: int, reading: Reading) -> Ranges:
+    if op == "ANY":
+        breaks = "" if flags & re.DOTALL else "\n\r\u2028\u2029" if reading == "narrow" else "\n"
+        return charsets.complement(charsets.of(breaks))
+    members = [(kind.name, member) for kind, member in value] if op == "IN" else [("LITERAL", value)]
+    negated = op == "NOT_LITERAL" or members[0][0] == "NEGATE"
+    reading = _OPPOSITE[reading] if negated else reading
+    ranges = charsets.union(
+        m if kind == "RANGE" else (m, m) for kind, m in members if kind in ("RANGE", "LITERAL")
+    )
+    if flags & re.IGNORECASE:
+        ranges = charsets.ignoring_case(ranges, flags & (re.IGNORECASE | re.ASCII))
+    for name in (member.name for kind, member in members if kind == "CATEGORY"):
+        letter = name.rpartition("_")[2][0].lower()
+        if "_NOT_" in name:
+            ranges += charsets.complement(_class(letter, flags, _OPPOSITE[reading]))
+        else:
+            ranges += _class(letter, flags, reading)
+    return charsets.complement(charsets.union(ranges)) if negated else charsets.union(ranges)
+
+
+def _class(letter: str, flags: int, reading: Reading) -> Ranges:
+    if flags & re.ASCII:
+        return _ASCII[letter]
+    if reading == "narrow":
+        return _COMMON_SPACE if letter == "s" else _ASCII[letter]
+    if reading == "wide" and letter == "s":
+        return charsets.union([*_COMMON_SPACE, *charsets.of("\x1c\x1d\x1e\x1f\x85\ufeff")])
+    return charsets.matching(f"\\{letter}")
+
+
+def strictly_spelled(pattern: str) -> str:
+    """Escape the brackets that browsers take literally, but strict engines refuse or read otherwise."""
+    pieces, in_class = [], False
+    for piece in _STRICT_PIECE.findall(pattern):
+        stray = piece in ("[", "&", "~") if in_class else piece in ("]", "{", "}")
+        pieces.append(f"\\x{ord(piece):02x}" if stray else piece)
+        in_class = piece != "]" if in_class else piece == "["
+    return "".join(pieces)
+
+
+def _from_ecma(pattern: str) -> str:
+    """Respell what ECMAScript has and Python lacks."""
+    pieces, in_class = [], False
+    for piece in _ECMA_PIECE.findall(pattern):
+        if piece[:2] in ("\\p", "\\P"):
+            name = piece[2:].strip("{}")
+            if not (ranges := charsets.general_category(_CATEGORY_NAMES.get(name, name) or "?")):
+                raise ConstraintError(f"{piece} is not supported; general categories such as \\p{{Lu}} are")
+            ranges = ranges if piece[1] == "p" else charsets.complement(ranges)
+            piece = ("{}" if in_class else "[{}]").format(
+                "".join(f"\\U{a:08x}-\\U{b:08x}" for a, b in ranges)
+            )
+        elif piece.startswith("\\u{"):
+            piece = f"\\U{piece[3:-1]:0>8}"
+        elif piece.startswith("\\c") and len(piece) == 3:
+            piece = f"\\x{ord(piece[2]) % 32:02x}"
+        elif in_class:
+            in_class = not (piece.endswith("]") and piece[0] != "\\")
+        else:
+            in_class = piece == "["
+            piece = {"(?<": "(?P<", "[]": "(?!)", "[^]": "(?s:.)", "\\z": "\\Z"}.get(piece, piece)
+        pieces.append(piece)
+    return "".join(pieces)

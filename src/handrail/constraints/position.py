@@ -1,0 +1,102 @@
+"""A place in an answer, whatever the kind of constraint."""
+
+from collections.abc import Callable
+from typing import Self, TypeAlias
+
+#: What a piece of an answer costs: its bytes, or its tokens.
+Measure: TypeAlias = Callable[[bytes], int]
+
+
+class Position:
+    """Immutable, so that going back costs nothing. This base class is a place in free text."""
+
+    __slots__ = ()
+
+    #: Whether a missing ending means that the answer must not get here. If not, it is only unknown.
+    decisive = True
+
+    def step(self, byte: int) -> "Position | None":
+        """The place after one more byte, or None if that byte is not allowed."""
+        return self
+
+    def feed(self, data: bytes) -> "Position | None":
+        position: Position | None = self
+        for byte in data:
+            position = position and position.step(byte)
+        return position
+
+    @property
+    def complete(self) -> bool:
+        """The answer is valid as it stands."""
+        return True
+
+    @property
+    def finished(self) -> bool:
+        """It is known that nothing can follow. False is always safe."""
+        return False
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        """The cheapest bytes found that complete the answer."""
+        return b""
+
+    def pointer(self, wanted: int) -> str:
+        """The JSON Pointer of the value that loses out if the byte `wanted` is refused here."""
+        return ""
+
+    def decided_by(self, byte: int) -> list[str]:
+        """The pointers of the values that are filled in or ended if the engine writes this byte here."""
+        return []
+
+    def breaks_before(self, byte: int) -> bool:
+        """Whether a word, a number or an item ends here, given the next byte."""
+        return False
+
+    @property
+    def settled(self) -> bool:
+        """The value in progress is one of a fixed list, so finishing it is better than going back."""
+        return False
+
+    @property
+    def looping(self) -> bool:
+        return False
+
+    @property
+    def stalling(self) -> bool:
+        """Only whitespace has come for too long."""
+        return False
+
+
+class Prefixed(Position):
+    """A place before the end of a demanded start. Past that, the inner position stands alone."""
+
+    __slots__ = ("inner", "rests")
+
+    def __init__(self, inner: Position, rests: list[bytes]) -> None:
+        self.inner, self.rests = inner, rests
+
+    @classmethod
+    def around(cls, inner: Position, rests: list[bytes]) -> "Self | Position":
+        return inner if b"" in rests else cls(inner, rests)
+
+    def step(self, byte: int) -> Position | None:
+        rests = [rest[1:] for rest in self.rests if rest[0] == byte]
+        inner = self.inner.step(byte) if rests else None
+        return inner and self.around(inner, rests)
+
+    @property
+    def complete(self) -> bool:
+        return False
+
+    @property
+    def decisive(self) -> bool:  # type: ignore[override]
+        return self.inner.decisive
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        places = [(rest, self.inner.feed(rest)) for rest in self.rests]
+        endings = [
+            rest + end for rest, place in places if place and (end := place.ending(measure)) is not None
+        ]
+        return min(endings, key=measure, default=None)
+
+    def pointer(self, wanted: int) -> str:
+        return self.inner.pointer(wanted)

@@ -1,0 +1,1 @@
+"""JSON Schema, lowered to shapes that a grammar approximates and a walker enforces."""

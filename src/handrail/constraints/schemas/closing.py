@@ -1,0 +1,108 @@
+"""The ending of a whole answer: finish the innermost value, then each container around it."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from handrail.constraints.position import Measure
+from handrail.constraints.schemas.endings import TRIES, Finder, Piece
+from handrail.constraints.schemas.frames import Frame
+from handrail.constraints.schemas.scalars import Scalar
+from handrail.constraints.schemas.shapes import Array, Node, Object, Shape, spelled
+
+#: For each shape that the open value might have, the ways to finish it.
+Options: TypeAlias = Mapping[Shape, Callable[[], Iterator[Piece]]]
+
+
+def outermost(finder: Finder, frame: Frame | None, options: Options) -> Iterator[Piece]:
+    """Endings of the answer, given the options for the open value inside `frame`."""
+    while frame is not None:
+        options = {
+            shape: _replayable(_after(finder, frame, shape, partial(_under, finder, node, options)))
+            for shape, node in zip(frame.shapes, frame.nodes, strict=True)
+        }
+        frame = frame.parent
+    return finder.merged([source() for source in options.values()])
+
+
+def before_value(finder: Finder, frame: Frame) -> Options:
+    """The options of a container whose next value has not begun."""
+    return {
+        shape: _replayable(_after(finder, frame, shape, partial(finder.examples, node)))
+        for shape, node in zip(frame.shapes, frame.nodes, strict=True)
+    }
+
+
+def after_member(finder: Finder, frame: Frame) -> Options:
+    return {shape: _replayable(finder.closings(shape, frame.given)) for shape in frame.shapes}
+
+
+def in_scalar(scalar: Scalar, measure: Measure) -> Options:
+    return {shape: partial(scalar.endings, shape, measure) for shape, _ in scalar.live}
+
+
+def in_key(finder: Finder, frame: Frame, begun: Scalar | None, measure: Measure) -> Options:
+    """The options of an object that must have another member, whose key may have begun."""
+    raw = begun.raw if begun else b""
+
+    def spellings(names: Node) -> Iterator[str]:
+        pieces = _under(finder, names, in_scalar(begun, measure)) if begun else finder.examples(names)
+        return (piece.value for piece in pieces)
+
+    def with_key(shape: Object, key: str) -> Iterator[Piece]:
+        keyed = Frame(frame.algebra, None, (shape,), frame.given, key)
+        lead = spelled(key)[len(raw) :] + b": "
+        return (Piece(lead + text, value) for text, value in before_value(finder, keyed)[shape]())
+
+    def pieces(shape: Object) -> Iterator[Piece]:
+        known = [
+            key
+            for key in shape.known_keys
+            if spelled(key).startswith(raw) and shape.may_follow(frame.given, key)
+        ]
+        # A key that is required anyway costs nothing extra, so no other can beat it, unless it fails.
+        required = [key for key in known if key in shape.required][:1]
+        if required and not (shape.also or shape.unless) and not begun and frame.blind:
+            yield from with_key(shape, required[0])
+        keys = [*known, *finder.next_keys(shape, frame.given, spellings)]
+        yield from finder.merged([with_key(shape, key) for key in keys])
+
+    return {shape: _replayable(pieces(shape)) for shape in frame.shapes}
+
+
+def _under(finder: Finder, node: Node, options: Options) -> Iterator[Piece]:
+    sources: Sequence[Iterator[Piece]] = [options[shape]() for shape in node.shapes if shape in options]
+    return finder.merged(sources)
+
+
+def _after(
+    finder: Finder, frame: Frame, shape: Array | Object, children: Callable[[], Iterator[Piece]]
+) -> Iterator[Piece]:
+    """Finish a container under one shape, trying each way to finish its open member."""
+    misses = 0.0
+    for child in children():
+        if not frame.takes(shape, child.value):
+            misses += 1 / (1 + len(frame.given))  # Each earlier item may be in the way once.
+        else:
+            rests = finder.closings(shape, frame.joined(child.value))
+            misses += TRIES + 1 if frame.blind else 1
+            for rest in itertools.islice(rests, TRIES):
+                yield Piece(child.text + rest.text, rest.value)
+        if misses > TRIES:
+            return
+
+
+def _replayable(pieces: Iterator[Piece]) -> Callable[[], Iterator[Piece]]:
+    """Several shapes of the container around may ask for the same candidates."""
+    seen: list[Piece] = []
+
+    def replay() -> Iterator[Piece]:
+        for n in itertools.count():
+            if n == len(seen):
+                if (piece := next(pieces, None)) is None:
+                    return
+                seen.append(piece)
+            yield seen[n]
+
+    return replay

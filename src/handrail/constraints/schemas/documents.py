@@ -1,0 +1,176 @@
+"""A schema and the documents that it refers to: copied, checked and indexed. Nothing is fetched."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jsonschema_rs
+import referencing
+
+from handrail.constraints.patterns.parse import strictly_spelled
+from handrail.constraints.schemas import drafts
+from handrail.constraints.schemas.drafts import DRAFTS, Draft
+from handrail.errors import ConstraintError, first_line
+
+MAX_SCHEMA_BYTES = 4_000_000
+MAX_SCHEMA_DEPTH = 100
+
+_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+_VALUES = ("enum", "const", "default", "examples", "example")
+_BESIDE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "not", "const")
+
+
+def fault(kind: str, pointer: str, reason: str) -> ConstraintError:
+    return ConstraintError(f"The schema is {kind} at {pointer or 'its root'}: {reason.rstrip('.')}.", pointer)
+
+
+def pointer_of(path: Iterable[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+class Documents:
+    def __init__(self, schema: Any, others: Mapping[str, Any]) -> None:
+        #: By `id`, where each object stands. One in another document has that document's URI in front.
+        self.pointers: dict[int, str] = {}
+        #: All keys that occur anywhere, to skip work for keywords that do not.
+        self.keys: set[str] = set()
+        self._room = MAX_SCHEMA_BYTES
+        self.root = self._copy(schema, "", 0)
+        self.others = {
+            str(uri).removesuffix("#"): self._copy(each, f"{uri}#", 0) for uri, each in others.items()
+        }
+        if "nullable" in self.keys:
+            for document in (self.root, *self.others.values()):
+                for each in list(subschemas(document)):
+                    self._allow_null(each)
+        # The validator gets copies, so that pointers and messages keep the user's own spelling.
+        self._strict = {"": self.root, **self.others}
+        if not self.keys.isdisjoint(("pattern", "patternProperties")):
+            self._strict = json.loads(json.dumps(self._strict))
+            for each in subschemas(list(self._strict.values())):
+                _respell_patterns(each)
+        self.draft = _draft_of(self._strict[""], "")
+        self.drafts = {uri: _draft_of(self._strict[uri], f"{uri}#", self.draft) for uri in self.others}
+
+    def registry(self) -> referencing.Registry[Any]:
+        resources = (
+            (uri, self.drafts[uri].specification.create_resource(d)) for uri, d in self.others.items()
+        )
+        return referencing.Registry(retrieve=_bundled).with_resources(resources)  # type: ignore[call-arg]
+
+    def validator(self) -> jsonschema_rs.Validator:
+        """A second opinion, by another implementation."""
+
+        def supplied(uri: str) -> Any:
+            # The lowering has resolved every reference that counts, so any other may mean anything.
+            return self._strict.get(uri, self._strict.get(uri.removeprefix("json-schema:///"), {}))
+
+        root = _undeclared(self._strict[""])
+        try:
+            validator: jsonschema_rs.Validator = self.draft.validator(
+                root, validate_formats=True, retriever=supplied
+            )
+        except jsonschema_rs.ValidationError as error:
+            raise fault("malformed", pointer_of(error.instance_path), first_line(error.message)) from None
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise fault("malformed", "", first_line(error)) from None
+        return validator
+
+    def _copy(self, value: Any, pointer: str, depth: int) -> Any:
+        """Size is counted on the way, so a cycle or a YAML alias bomb is refused as soon as it is large."""
+        self._room -= 2 + (len(value) if isinstance(value, str) else 0)
+        if self._room < 0:
+            raise fault("too large", "", f"the limit is {MAX_SCHEMA_BYTES} bytes")
+        if isinstance(value, str):
+            if not value.isascii() and any("\ud800" <= char <= "\udfff" for char in value):
+                raise fault("malformed", pointer, "the text is not valid Unicode")
+            return str.__str__(value)
+        if depth > MAX_SCHEMA_DEPTH:
+            raise fault("too deep", pointer, f"the limit is {MAX_SCHEMA_DEPTH} levels")
+        if isinstance(value, dict):
+            copy = {}
+            for key, child in value.items():
+                if not isinstance(key, str):
+                    raise fault("malformed", pointer, f"the key {key!r} is not a string. In YAML, quote it")
+                inside = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+                copy[self._copy(key, pointer, depth)] = self._copy(child, inside, depth + 1)
+            self.pointers[id(copy)] = pointer
+            self.keys.update(copy)
+            return copy
+        if isinstance(value, list | tuple):
+            return [self._copy(child, f"{pointer}/{n}", depth + 1) for n, child in enumerate(value)]
+        if value is None or (isinstance(value, int | float) and abs(value) <= sys.float_info.max):
+            return value
+        raise fault("malformed", pointer, f"this {type(value).__name__} is not a JSON value of finite size")
+
+    def _allow_null(self, schema: dict[str, Any]) -> None:
+        """OpenAPI's `nullable`, in standard words."""
+        if schema.get("nullable") is not True:
+            return
+        kinds = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type")
+        if isinstance(kinds, list) and "null" not in kinds:
+            schema["type"] = [*kinds, "null"]
+        if isinstance(schema.get("enum"), list) and None not in schema["enum"]:
+            schema["enum"].append(None)
+        if rest := {key: schema.pop(key) for key in _BESIDE_NULL if key in schema}:
+            self.pointers[id(rest)] = self.pointers[id(schema)]
+            schema["anyOf"] = [rest, {"type": "null"}]
+
+
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """Every object that could be a schema, also under unknown keywords, where a `$ref` may point."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from subschemas(item)
+    elif isinstance(schema, dict):
+        yield schema
+        for key, value in schema.items():
+            if key not in _VALUES:
+                yield from subschemas(
+                    list(value.values()) if key in _MAPS and isinstance(value, dict) else value
+                )
+
+
+def _respell_patterns(schema: dict[str, Any]) -> None:
+    if isinstance(schema.get("pattern"), str):
+        schema["pattern"] = strictly_spelled(schema["pattern"])
+    if isinstance(schema.get("patternProperties"), dict):
+        schema["patternProperties"] = {
+            strictly_spelled(key): each for key, each in schema["patternProperties"].items()
+        }
+
+
+def _draft_of(schema: Any, where: str, usual: Draft | None = None) -> Draft:
+    """The declared draft; or else the newest whose meta-schema takes the schema."""
+    if isinstance(schema, bool):
+        return usual or DRAFTS["draft/2020-12"]
+    if not isinstance(schema, dict):
+        raise fault("malformed", where, "a schema is an object, true or false")
+    if "draft-03" in str(schema.get("$schema")):
+        raise fault("not enforceable", f"{where}/$schema", "draft 3 is not supported. Use draft 4 or later")
+    declared, faults = drafts.declared(schema), []
+    for draft in [declared] if declared else [*filter(None, [usual]), *DRAFTS.values()]:
+        try:
+            jsonschema_rs.meta.validate({**schema, "$schema": draft.uri})
+        except jsonschema_rs.ValidationError as error:
+            faults.append(error)
+        else:
+            return draft
+    raise fault("malformed", where + pointer_of(faults[0].instance_path), first_line(faults[0].message))
+
+
+def _undeclared(schema: Any) -> Any:
+    return (
+        {key: value for key, value in schema.items() if key != "$schema"}
+        if isinstance(schema, dict)
+        else schema
+    )
+
+
+def _bundled(uri: str) -> referencing.Resource[Any]:
+    """The meta-schemas, from the package that ships them."""
+    from jsonschema_specifications import REGISTRY
+
+    resource: referencing.Resource[Any] = REGISTRY[uri]
+    return resource

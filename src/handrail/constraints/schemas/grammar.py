@@ -1,0 +1,130 @@
+"""Nodes as a Lark grammar for llguidance, which gives the masks and the forced tokens.
+
+The grammar allows at least every valid answer. Where it allows more, the walker has the last word.
+Lexemes are JSON's own tokens, because the lexer is greedy and never backs up.
+"""
+
+import json
+import math
+
+from handrail.constraints.patterns import tree
+from handrail.constraints.patterns.parse import parse
+from handrail.constraints.patterns.spelling import JSON
+from handrail.constraints.schemas.algebra import Algebra
+from handrail.constraints.schemas.numbers import Number
+from handrail.constraints.schemas.shapes import Array, Literals, Node, Object, Shape, String, spelled
+
+# Larger counts are left to the walker.
+_MAX_COUNTED_ITEMS = 32
+_MAX_COUNTED_CHARACTERS = 2000
+_MAX_LISTED_INTEGERS = 100
+
+
+def lark_for(root: Node, algebra: Algebra, *, patterns: bool = True) -> str:
+    """Also forces every node that an answer can reach, so faults in a schema show now."""
+    return _Writer(algebra, patterns).write(root)
+
+
+class _Writer:
+    def __init__(self, algebra: Algebra, patterns: bool) -> None:
+        self._algebra, self._patterns = algebra, patterns
+        self._names: dict[object, str] = {}
+        self._lines: list[str] = []
+        self._todo: list[Node] = []
+
+    def write(self, root: Node) -> str:
+        self._lines.append(f"start: {self._node(root)}")
+        while self._todo:
+            node = self._todo.pop()
+            self._lines.append(f"{self._names[node]}: {self._alternatives(node)}")
+        return "\n".join(self._lines)
+
+    def _node(self, node: Node) -> str:
+        if not any(isinstance(shape, Array | Object) for shape in node.shapes):
+            return self._named("r", self._alternatives(node))
+        if node not in self._names:
+            self._names[node] = f"n{len(self._names)}"
+            self._todo.append(node)
+        return self._names[node]
+
+    def _named(self, prefix: str, body: str) -> str:
+        if body.isalnum():
+            return body
+        if (prefix, body) not in self._names:
+            name = self._names[prefix, body] = f"{prefix}{len(self._names)}"
+            self._lines.append(f"{name}: {body}")
+        return self._names[prefix, body]
+
+    def _alternatives(self, node: Node) -> str:
+        return " | ".join(dict.fromkeys(map(self._shape, node.shapes)))
+
+    def _shape(self, shape: Shape) -> str:
+        if shape not in self._names:
+            if isinstance(shape, Array | Object):
+                name = self._named(
+                    "r", self._array(shape) if isinstance(shape, Array) else self._object(shape)
+                )
+            else:
+                name = self._named("T", self._scalar(shape))
+            self._names[shape] = name
+        return self._names[shape]
+
+    def _scalar(self, shape: Literals | Number | String) -> str:
+        if isinstance(shape, Literals):
+            return " | ".join(map(_literal, shape.texts))
+        if isinstance(shape, Number):
+            if values := shape.few_values(_MAX_LISTED_INTEGERS):
+                return " | ".join(f'"{value}"' for value in values)
+            sign = "" if shape.low is not None and shape.low >= 0 else "-?"
+            return f"/{sign}(0|[1-9][0-9]*){'' if shape.integer else _FRACTION}/"
+        if shape.patterns and self._patterns:
+            return f'/"(?:{JSON.regex(tree.anywhere(parse(shape.patterns[0], "narrow")))})"/'
+        most = int(shape.most) if shape.most <= _MAX_COUNTED_CHARACTERS else None
+        least = min(shape.least, _MAX_COUNTED_CHARACTERS if most is None else most)
+        return f'/"{JSON.regex(tree.Repeat(tree.ANY, least, most))}"/'
+
+    def _array(self, shape: Array) -> str:
+        length = next((n for n in range(len(shape.prefix) + 1) if not shape.item(n).shapes), shape.most)
+        spelled_out = int(min(length, max(len(shape.prefix), 1)))
+        tail = ""
+        if length > spelled_out:
+            least = min(max(0, shape.least - spelled_out), _MAX_COUNTED_ITEMS, length - spelled_out)
+            most = length - spelled_out if length <= _MAX_COUNTED_ITEMS else math.inf
+            tail = f'(", " {self._node(shape.rest)}){{{least},{"" if most == math.inf else most}}}'
+        for n in reversed(range(spelled_out)):
+            item = self._named("r", f"{_COMMA * bool(n)} {self._node(shape.item(n))} {tail}".strip())
+            tail = item if n < shape.least else f"{item}?"
+        return f'"[" {tail} "]"'
+
+    def _object(self, shape: Object) -> str:
+        # Built from the end. `filled` is what may come when at least one more member does.
+        others = " | ".join(self._other_members(shape))
+        filled = self._named("r", f'({others}) (", " ({others}))*') if others else None
+        may_end = True
+        for key in reversed(shape.order):
+            if member := self._member(shape, key):
+                rest = "" if filled is None else f'(", " {filled})?' if may_end else f'", " {filled}'
+                skipped = "" if filled is None or key in shape.required else f" | {filled}"
+                filled = self._named("r", f"{member} {rest}{skipped}")
+                may_end = may_end and key not in shape.required
+        return f'"{{" {"" if filled is None else filled + "?" * may_end} "}}"'
+
+    def _member(self, shape: Object, key: str) -> str | None:
+        node = self._algebra.value_of(shape, key)
+        return f'{_literal(spelled(key))} ": " {self._node(node)}' if node.shapes else None
+
+    def _other_members(self, shape: Object) -> list[str]:
+        members = [
+            m for key in shape.known_keys if key not in shape.order and (m := self._member(shape, key))
+        ]
+        for names, node in self._algebra.unknown_members(shape):
+            members.append(f'{self._node(names)} ": " {self._node(node)}')
+        return members
+
+
+_COMMA = '", "'
+_FRACTION = r"(\.[0-9]+)?([eE][-+]?[0-9]+)?"
+
+
+def _literal(text: bytes) -> str:
+    return json.dumps(text.decode(), ensure_ascii=False).replace("\x7f", "\\u007f")

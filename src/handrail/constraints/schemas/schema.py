@@ -1,0 +1,110 @@
+"""A compiled JSON Schema."""
+
+import json
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from handrail.constraints.patterns.language import MAX_ANSWER_BYTES
+from handrail.constraints.position import Measure
+from handrail.constraints.schemas.algebra import Algebra
+from handrail.constraints.schemas.documents import Documents, fault, pointer_of
+from handrail.constraints.schemas.endings import Finder
+from handrail.constraints.schemas.grammar import lark_for
+from handrail.constraints.schemas.lowering import Lowering
+from handrail.constraints.schemas.shapes import NOTHING, Array, CycleError, Node, Object
+from handrail.errors import ConstraintError, GenerationError
+
+MAX_COMPILE_SECONDS = 10
+#: The steps that the search for one ending may take while an answer is written.
+MAX_SEARCH_STEPS = 20_000
+
+# Under these, a value that we take to be invalid counts in the answer's favour, so a subset will not do.
+_NEGATING = ("not", "oneOf", "if", "maxContains")
+
+
+class _ExhaustedError(Exception):
+    pass
+
+
+class Schema:
+    """It grows lazily as answers reach new places, so only one thread at a time may use it."""
+
+    def __init__(self, documents: Documents) -> None:
+        self.documents = documents
+        self._deadline: float | None = time.perf_counter() + MAX_COMPILE_SECONDS
+        self._steps_left = 0
+        self.algebra = Algebra(self._spend)
+        self._finders: weakref.WeakKeyDictionary[Measure, Finder] = weakref.WeakKeyDictionary()
+        self.finder = Finder(self.algebra, len, self._spend)
+        #: Whether every ending is put to the validator too.
+        self.checked = not documents.keys.isdisjoint(_NEGATING)
+        try:
+            self.lowering = Lowering(documents, self.algebra)
+            self.root = self.lowering.root
+            if not self.root.shapes:
+                raise fault("unsatisfiable", self.root.pointer, "no value can meet all its rules")
+            self.lark = lark_for(self.root, self.algebra)
+            if self.finder.best(self.root) is None:
+                reason = (
+                    f"no valid value of at most {MAX_ANSWER_BYTES} bytes was found, and the answer needs one"
+                )
+                raise fault("unsatisfiable", self._blame(self.root, []), reason)
+        except CycleError as error:
+            raise fault(
+                "circular", error.node.pointer, "it refers to itself without nesting a value"
+            ) from None
+        except RecursionError:
+            raise fault("too deep", "", "its references nest further than can be followed") from None
+        except _ExhaustedError:
+            raise fault(
+                "too complex", "", f"compiling took over {MAX_COMPILE_SECONDS} s. Simplify it"
+            ) from None
+        self._validator = documents.validator()
+        self._deadline = None
+
+    def search(self, find: Callable[[Finder], bytes | None], measure: Measure) -> bytes | None:
+        if measure is not len and measure not in self._finders:
+            self._finders[measure] = Finder(self.algebra, weakref.proxy(measure), self._spend)
+        self._steps_left = MAX_SEARCH_STEPS
+        try:
+            return find(self.finder if measure is len else self._finders[measure])
+        except (_ExhaustedError, RecursionError, CycleError, ConstraintError):
+            return None
+        finally:
+            self._steps_left = 0
+
+    def confirms(self, value: Any) -> bool:
+        return not self.checked or self.is_valid(value)
+
+    def is_valid(self, value: Any) -> bool:
+        return self._validator.is_valid(value)
+
+    def read(self, text: str) -> Any:
+        value = json.loads(text)
+        for error in self._validator.iter_errors(value):
+            raise GenerationError(f"The answer breaks the schema's rule at {pointer_of(error.schema_path)}.")
+        return value
+
+    def _spend(self) -> None:
+        if self._deadline is not None and time.perf_counter() > self._deadline:
+            raise _ExhaustedError
+        if self._steps_left == 1:
+            raise _ExhaustedError
+        self._steps_left = max(0, self._steps_left - 1)
+
+    def _blame(self, node: Node, way: list[Node]) -> str:
+        """The innermost place that has no value, among those that `node` cannot do without."""
+        for shape in node.shapes[:1] if node not in way else ():
+            needed: list[tuple[Node, str]] = []
+            if isinstance(shape, Object):
+                needed = [(self.algebra.value_of(shape, key), "required") for key in shape.required]
+            elif isinstance(shape, Array):
+                needed = [(shape.item(n), "minItems") for n in range(min(shape.least, len(shape.prefix) + 1))]
+            for child, keyword in needed:
+                if self.finder.best(child) is None:
+                    return (
+                        f"{node.pointer}/{keyword}" if child is NOTHING else self._blame(child, [*way, node])
+                    )
+        return node.pointer

@@ -1,0 +1,255 @@
+"""What a schema is lowered to. A *node* is a set of values: the union of its *shapes*, each of one type."""
+
+import json
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from handrail.constraints.patterns import tree
+from handrail.constraints.patterns.language import Language
+from handrail.constraints.patterns.parse import parse
+from handrail.constraints.patterns.spelling import JSON
+from handrail.constraints.schemas.numbers import Number
+
+
+class CycleError(Exception):
+    """A node's shapes depend on themselves."""
+
+    def __init__(self, node: "Node") -> None:
+        self.node = node
+
+
+class Node:
+    """Shapes are made on first use, which is what lets a schema refer to itself."""
+
+    def __init__(
+        self, pointer: str, make: Callable[[], Iterable["Shape"]], parts: tuple["Node", ...] = ()
+    ) -> None:
+        self.pointer = pointer
+        #: The nodes that this one is the intersection of.
+        self.parts = parts or (self,)
+        self._make: Callable[[], Iterable[Shape]] | None = make
+
+    @cached_property
+    def shapes(self) -> "tuple[Shape, ...]":
+        make, self._make = self._make, None
+        if make is None:
+            raise CycleError(self)
+        try:
+            return tuple(dict.fromkeys(make()))
+        finally:
+            self._make = make
+
+    def admits(self, value: Any) -> bool:
+        return self is ANY or any(shape.admits(value) for shape in self.shapes)
+
+
+def identity(value: Any) -> Hashable:
+    """Equal exactly when JSON Schema calls two values equal: 1 is 1.0, and neither is true."""
+    if isinstance(value, dict):
+        return frozenset((key, identity(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return ("list", *map(identity, value))
+    return ("bool", value) if isinstance(value, bool) else value
+
+
+def spelled(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode()
+
+
+@dataclass(frozen=True)
+class Literals:
+    """A list of scalars, by their sorted spellings."""
+
+    texts: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, values: Iterable[Any]) -> "Literals":
+        """A whole number that is given as 1.0 may be written as 1 too."""
+        given = list(values)
+        whole = [
+            int(each)
+            for each in given
+            if isinstance(each, float) and each.is_integer() and abs(each) <= 2**53
+        ]
+        return cls(tuple(sorted(set(map(spelled, given + whole)))))
+
+    @cached_property
+    def values(self) -> dict[bytes, Any]:
+        return dict(zip(self.texts, json.loads(b"[%b]" % b",".join(self.texts)), strict=True))
+
+    @cached_property
+    def _identities(self) -> frozenset[Hashable]:
+        return frozenset(map(identity, self.values.values()))
+
+    def admits(self, value: Any) -> bool:
+        return not isinstance(value, list | dict) and identity(value) in self._identities
+
+
+@dataclass(frozen=True)
+class String:
+    least: int = 0
+    most: float = math.inf
+    patterns: tuple[str, ...] = ()
+    not_patterns: tuple[str, ...] = ()
+    excluded: frozenset[str] = frozenset()
+
+    @cached_property
+    def language(self) -> Language:
+        return _language(self)
+
+    def admits(self, value: Any) -> bool:
+        return isinstance(value, str) and self.language.contains(value)
+
+
+@lru_cache(maxsize=512)
+def _language(shape: String) -> Language:
+    demanded = [tree.anywhere(parse(pattern, "narrow")) for pattern in shape.patterns]
+    forbidden = [tree.anywhere(parse(pattern, "wide")) for pattern in shape.not_patterns]
+    forbidden += map(tree.literal, sorted(shape.excluded))
+    looks = [tree.Look(tree.Sequence((each, tree.END)), True) for each in demanded[1:]]
+    if forbidden:
+        looks.append(tree.Look(tree.Sequence((tree.Either(tuple(forbidden)), tree.END)), False))
+    whole = tree.Sequence((*looks, demanded[0] if demanded else tree.ANYTHING))
+    return Language(whole, JSON.spell, shape.least, shape.most)
+
+
+ANY = Node("", lambda: EVERYTHING)
+NOTHING = Node("", tuple)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Container:
+    least: int = 0
+    most: float = math.inf
+    # What would be too costly to spell out as shapes is checked when the value closes: it must fit
+    # each node of `also`, and no shape of `unless`.
+    also: tuple[Node, ...] = ()
+    unless: "tuple[Shape, ...]" = ()
+
+    def passes_checks(self, value: Any) -> bool:
+        return all(node.admits(value) for node in self.also) and not any(s.admits(value) for s in self.unless)
+
+
+class Contains(NamedTuple):
+    node: Node
+    least: int
+    most: float
+    #: Items before this index do not count.
+    start: int = 0
+
+    def count(self, items: Iterable[Any]) -> int:
+        return sum(n >= self.start and self.node.admits(item) for n, item in enumerate(items))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Array(Container):
+    prefix: tuple[Node, ...] = ()
+    rest: Node = ANY
+    unique: bool = False
+    contains: tuple[Contains, ...] = ()
+    # For `unevaluatedItems`: this many leading items are evaluated, and so are those that fit these nodes.
+    evaluated: float = 0
+    evaluated_by: tuple[Node, ...] = ()
+
+    def item(self, index: int) -> Node:
+        return (
+            NOTHING if index >= self.most else self.prefix[index] if index < len(self.prefix) else self.rest
+        )
+
+    def admits(self, value: Any) -> bool:
+        return (
+            isinstance(value, list)
+            and all(self.item(n).admits(item) for n, item in enumerate(value))
+            and (not self.unique or len(set(map(identity, value))) == len(value))
+            and self.may_close(value)
+        )
+
+    def may_close(self, items: list[Any]) -> bool:
+        counted = all(each.least <= each.count(items) <= each.most for each in self.contains)
+        return len(items) >= self.least and counted and self.passes_checks(items)
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """One schema's `properties`, `patternProperties` and `additionalProperties`."""
+
+    named: Mapping[str, Node] = field(default_factory=dict)
+    patterns: tuple[tuple[str, Node], ...] = ()
+    other: Node | None = None
+    #: Whether `unevaluatedProperties` counts these as evaluated.
+    evaluates: bool = True
+
+    def nodes_for(self, key: str) -> Iterator[Node]:
+        """A key that validators may or may not match to a pattern must satisfy both outcomes."""
+        listed = key in self.named
+        if listed:
+            yield self.named[key]
+        for pattern, node in self.patterns:
+            if not String(not_patterns=(pattern,)).admits(key):
+                yield node
+                listed = listed or String(patterns=(pattern,)).admits(key)
+        if not listed and self.other is not None:
+            yield self.other
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Object(Container):
+    members: tuple[Members, ...] = ()
+    required: tuple[str, ...] = ()
+    names: tuple[Node, ...] = ()
+    # Keys are written in the order of `listed` (from `properties`), then of `demanded` (from
+    # `required`). All others follow, in any order.
+    listed: tuple[str, ...] = ()
+    demanded: tuple[str, ...] = ()
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        return {key: n for n, key in enumerate(dict.fromkeys(self.listed + self.demanded))}
+
+    @cached_property
+    def known_keys(self) -> list[str]:
+        named = (key for members in self.members for key in members.named)
+        return list(dict.fromkeys([*self.order, *self.required, *named]))
+
+    @cached_property
+    def closed(self) -> bool:
+        """No key is possible but the known ones."""
+        return any(members.other is NOTHING and not members.patterns for members in self.members)
+
+    def nodes_for(self, key: str) -> list[Node]:
+        if not all(names.admits(key) for names in self.names):
+            return [NOTHING]
+        return [node for members in self.members for node in members.nodes_for(key)]
+
+    def may_follow(self, keys: dict[str, Any], key: str) -> bool:
+        """Whether the order lets `key` come after `keys`, and leaves room for those still required."""
+        last = len(self.order)
+        place = self.order.get(key, last)
+        if key in keys or (keys and place < self.order.get(next(reversed(keys)), last)):
+            return False
+        missing = [name for name in self.required if name not in keys and name != key]
+        return len(keys) + len(missing) < self.most and all(self.order.get(m, last) >= place for m in missing)
+
+    def admits(self, value: Any) -> bool:
+        return (
+            isinstance(value, dict)
+            and len(value) <= self.most
+            and all(key in value for key in self.required)
+            and all(node.admits(item) for key, item in value.items() for node in self.nodes_for(key))
+            and self.may_close(value)
+        )
+
+    def may_close(self, members: dict[str, Any]) -> bool:
+        present = all(key in members for key in self.required)
+        return len(members) >= self.least and present and self.passes_checks(members)
+
+
+Shape: TypeAlias = Literals | Number | String | Array | Object
+
+NULL, BOOLEAN = Literals.of([None]), Literals.of([True, False])
+ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = Number(), String(), Array(), Object()
+EVERYTHING: tuple[Shape, ...] = (NULL, BOOLEAN, ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT)
+ANY.shapes, NOTHING.shapes = EVERYTHING, ()

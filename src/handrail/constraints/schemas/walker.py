@@ -1,0 +1,206 @@
+"""A place in a JSON answer. It follows the text byte by byte, and enforces the whole schema."""
+
+import enum
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from handrail.constraints import loops
+from handrail.constraints.position import Measure, Position
+from handrail.constraints.schemas import closing
+from handrail.constraints.schemas.endings import TRIES, Finder, Piece
+from handrail.constraints.schemas.frames import Frame
+from handrail.constraints.schemas.scalars import NUMBER_BYTES, QUOTE, Scalar
+from handrail.constraints.schemas.shapes import Array, Object, Shape, String
+
+if TYPE_CHECKING:
+    from handrail.constraints.schemas.schema import Schema
+
+#: Arrays and objects in an answer nest no deeper, unless the schema demands it.
+MAX_ANSWER_DEPTH = 64
+
+
+class Phase(enum.Enum):
+    OPENED = enum.auto()  # After "[" or "{".
+    KEY = enum.auto()
+    VALUE = enum.auto()
+    AFTER = enum.auto()  # After a member.
+    DONE = enum.auto()
+
+
+class JsonPosition(Position):
+    """`due` is punctuation that must come first. `scalar` is the key or value, once it has begun."""
+
+    __slots__ = ("_due", "_frame", "_phase", "_scalar", "_schema")
+
+    def __init__(
+        self,
+        schema: "Schema",
+        frame: Frame | None = None,
+        phase: Phase = Phase.VALUE,
+        scalar: Scalar | None = None,
+        due: bytes = b"",
+    ) -> None:
+        self._schema, self._frame, self._phase, self._scalar, self._due = schema, frame, phase, scalar, due
+
+    def step(self, byte: int) -> "JsonPosition | None":
+        schema, frame, phase, scalar = self._schema, self._frame, self._phase, self._scalar
+        if self._due:
+            return JsonPosition(schema, frame, phase, None, self._due[1:]) if byte == self._due[0] else None
+        if scalar is not None:
+            if self._ends_number(byte):
+                after = self._after_scalar(scalar)
+                return after and after.step(byte)
+            if (scalar := scalar.step(byte)) is None:
+                return None
+            return self._after_scalar(scalar) if scalar.closed else JsonPosition(schema, frame, phase, scalar)
+        if phase is Phase.VALUE:
+            return self._begin_value(byte)
+        if frame is None:
+            return None
+        if phase is Phase.KEY:
+            scalar = Scalar.start(frame.key_shapes, byte)
+            return scalar and JsonPosition(schema, frame, phase, scalar)
+        if byte == ord("]" if frame.is_array else "}"):
+            fits = [shape for shape in frame.shapes if shape.may_close(frame.given)]
+            return self._after_value(frame.parent, frame.given, fits, frame.free_text)
+        member = Phase.VALUE if frame.is_array else Phase.KEY
+        if phase is Phase.OPENED:
+            return JsonPosition(schema, frame, member).step(byte)
+        return JsonPosition(schema, frame, member, None, b" ") if byte == ord(",") else None
+
+    @property
+    def complete(self) -> bool:
+        if self._frame is None and self._scalar and self._scalar.is_number:
+            return self._after_scalar(self._scalar) is not None
+        return self._phase is Phase.DONE
+
+    @property
+    def finished(self) -> bool:
+        further = (self.step(byte) for byte in NUMBER_BYTES)
+        return self.complete and not any(after and after.ending() is not None for after in further)
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        if self._phase is Phase.DONE:
+            return b""
+        frame, scalar, schema = self._frame, self._scalar, self._schema
+        if frame is None or scalar is None or self._phase is Phase.KEY or not frame.blind or schema.checked:
+            return schema.search(lambda finder: self._first(finder, measure), measure)
+        # Inside a long string, the same ending serves again and again.
+        rests = ((shape, next(scalar.endings(shape, measure), None)) for shape, _ in scalar.live)
+        key = measure, *((id(shape), piece and piece.text) for shape, piece in rests)
+        if key not in frame.known:
+            frame.known[key] = schema.search(lambda finder: self._first(finder, measure), measure)
+        return frame.known[key]
+
+    def pointer(self, wanted: int) -> str:
+        frame = self._frame
+        if frame is None:
+            return ""
+        in_value = self._phase is Phase.VALUE and not self._ends_number(wanted)
+        return frame.child_pointer if in_value else frame.pointer
+
+    def decided_by(self, byte: int) -> list[str]:
+        frame, scalar = self._frame, self._scalar
+        if self._due or self._phase in (Phase.KEY, Phase.DONE):
+            return []
+        if frame and byte in b"]}" and (self._phase is not Phase.VALUE or self._ends_number(byte)):
+            after = self._after_scalar(scalar) if scalar else self
+            return [frame.pointer] if after and after._could_grow() else []
+        begins = scalar is None and byte not in b"[{" and self._phase is not Phase.AFTER
+        if frame and not frame.is_array and self._phase is Phase.OPENED:
+            return []
+        in_free_text = scalar is not None and not scalar.listed and not self._ends_number(byte)
+        return [frame.child_pointer if frame else ""] if begins or in_free_text else []
+
+    def breaks_before(self, byte: int) -> bool:
+        scalar = self._scalar
+        if scalar is None or self._phase is Phase.KEY:
+            return self._phase is Phase.AFTER
+        if not scalar.is_string:
+            return self._ends_number(byte)
+        if scalar.begun or byte == QUOTE or scalar.listed:
+            return byte == QUOTE and not scalar.begun
+        unspaced_script = 0xE3 <= byte <= 0xE9
+        return bool(scalar.text[-1:].strip()) and (byte in b" \\" or unspaced_script)
+
+    @property
+    def settled(self) -> bool:
+        return self._phase is Phase.VALUE and self._scalar is not None and self._scalar.listed
+
+    @property
+    def looping(self) -> bool:
+        frame, scalar = self._frame, self._scalar
+        if scalar and not scalar.listed and (loops.text_loops(scalar.text) or loops.stalls(scalar.text)):
+            return True
+        if frame and self._phase is not Phase.AFTER and frame.looping:
+            return True
+        while frame := frame and frame.parent:
+            if frame.looping:
+                return True
+        return False
+
+    def _ends_number(self, byte: int) -> bool:
+        return self._scalar is not None and self._scalar.is_number and byte not in NUMBER_BYTES
+
+    def _could_grow(self) -> bool:
+        """Whether the open container had more to offer than keys that the schema does not name."""
+        frame = self._frame
+        assert frame is not None
+        if frame.is_array:
+            return any(node.shapes for node in frame.nodes)
+        named = any(shape.may_follow(frame.given, key) for shape in frame.shapes for key in shape.order)
+        return named or any(not shape.closed and not shape.order for shape in frame.shapes)
+
+    def _begin_value(self, byte: int) -> "JsonPosition | None":
+        schema, frame = self._schema, self._frame
+        nodes = frame.nodes if frame else [schema.root]
+        shapes = (
+            nodes[0].shapes if len(nodes) == 1 else tuple(dict.fromkeys(s for n in nodes for s in n.shapes))
+        )
+        if byte not in b"[{":
+            scalar = Scalar.start(shapes, byte)
+            return scalar and JsonPosition(schema, frame, Phase.VALUE, scalar)
+        kind, empty = (Array, list) if byte == ord("[") else (Object, dict)
+        if not (fitting := tuple(shape for shape in shapes if isinstance(shape, kind))):
+            return None
+        if frame and frame.depth >= MAX_ANSWER_DEPTH and len(fitting) < len(shapes):
+            return None
+        return JsonPosition(schema, Frame(schema.algebra, frame, fitting, empty()), Phase.OPENED)
+
+    def _after_scalar(self, scalar: Scalar) -> "JsonPosition | None":
+        fits, value = scalar.outcome()
+        if self._phase is Phase.VALUE:
+            return self._after_value(
+                self._frame, value, fits, any(isinstance(shape, String) for shape in fits)
+            )
+        frame = self._frame.with_key(value) if self._frame and fits else None
+        return None if frame is None else JsonPosition(self._schema, frame, Phase.VALUE, None, b": ")
+
+    def _after_value(
+        self, parent: Frame | None, value: Any, fits: Sequence[Shape], free_text: bool
+    ) -> "JsonPosition | None":
+        if parent is None:
+            return (
+                JsonPosition(self._schema, None, Phase.DONE)
+                if fits and self._schema.confirms(value)
+                else None
+            )
+        frame = parent.with_value(value, fits, free_text)
+        return None if frame is None else JsonPosition(self._schema, frame, Phase.AFTER)
+
+    def _first(self, finder: Finder, measure: Measure) -> bytes | None:
+        pieces = itertools.islice(self._pieces(finder, measure), 4 * TRIES)
+        return next((self._due + text for text, value in pieces if self._schema.confirms(value)), None)
+
+    def _pieces(self, finder: Finder, measure: Measure) -> Iterator[Piece]:
+        frame, scalar, phase = self._frame, self._scalar, self._phase
+        if phase is Phase.VALUE and scalar:
+            return closing.outermost(finder, frame, closing.in_scalar(scalar, measure))
+        if frame is None:
+            return finder.examples(self._schema.root)
+        if phase is Phase.KEY:
+            options = closing.in_key(finder, frame, scalar, measure)
+        else:
+            options = (closing.before_value if phase is Phase.VALUE else closing.after_member)(finder, frame)
+        return closing.outermost(finder, frame.parent, options)
