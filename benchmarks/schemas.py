@@ -66,9 +66,7 @@ def coverage(path: Path, every: int) -> bool:
             print(f"{record['id']}: {verdict}: {detail}", file=sys.stderr)
     median, base = statistics.median(ours), statistics.median(theirs)
     print(f"{path.name}: {dict(counts)}")
-    print(
-        f"  compile: {median * 1e3:.1f} ms median, {median / base:.1f} x llguidance; slowest {max(ours):.2f} s"
-    )
+    print(f"  median: {median * 1e3:.1f} ms, {median / base:.1f} x llguidance; slowest {max(ours):.2f} s")
     return not counts["accepts an invalid one"]
 
 

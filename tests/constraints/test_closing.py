@@ -208,7 +208,7 @@ def test_no_degenerate_json(write, schema, script):
         (None, "Yes,", "No, never", "Yes,never"),
         (array(INTEGER), [" [", "[7", '["'], "[12]", "[72]"),
         (Choice(["ant", "bee", "bear"]), ["bea", "c"], "ant", "bear"),
-        (handrail.Grammar('root ::= "(" root ")" | "x"'), ["(((", "y"], "x", "(((x)))"),
+        (handrail.Grammar('root ::= "(" root ")" | "x"'), ["(((", "y"], "xxxx", "(((x)))"),
     ],
 )
 def test_prefixes(write, constraint, prefix, script, text):

@@ -21,6 +21,7 @@ OP: "+" | "*"
 NUMBER: /[1-9][0-9]{0,2}/
 """
 TAGS = r'root ::= "<b>" (root | [a-z])* "</b>" | "<long-name>" root{2} "</long-name>"'
+LARK_TAGS = 'start: "<b>" (start | /[a-z]/)* "</b>" | "<long-name>" start start "</long-name>"'
 
 
 @pytest.mark.parametrize(
@@ -47,15 +48,19 @@ def test_a_recursive_grammar_closes_within_any_budget(model, source):
         assert ast.parse(result.value, mode="eval")
 
 
-def test_long_endings_are_found(model):
-    for result in model.ask_all(Ask(f"{n}", Grammar(TAGS), max_tokens=n) for n in range(7, 200, 11)):
+@pytest.mark.parametrize("source", [TAGS, LARK_TAGS])
+def test_long_endings_are_found(model, source):
+    for result in model.ask_all(Ask(f"{n}", Grammar(source), max_tokens=n) for n in range(7, 200, 11)):
         assert result.value.count("<") == 2 * result.value.count("</")
+
+
+def test_counted_repeats_are_finished(model):
     counted = Grammar('root ::= (word ", "){30} "end" | "(" root ")"\nword ::= [a-z]{3,8}')
     assert model.ask("Go.", counted, max_tokens=170).value.count(", ") == 30
 
 
 def test_without_an_ending_that_fits_the_result_says_that_it_is_incomplete(model):
-    result = model.ask("Go.", Grammar(TAGS), max_tokens=5)
+    result = model.ask("Go.", Grammar(LARK_TAGS), max_tokens=5)
     assert (result.finish_reason, len(result.text)) == ("length", 5)
     assert "incomplete" in result.error
 
@@ -86,7 +91,7 @@ def test_a_compiled_pattern_keeps_its_flags():
         (Grammar('root ::= "a" other'), "'other' is not defined"),
         (Grammar('top ::= "a"'), "'root' is not defined"),
         (Grammar('root ::= "a"\nb ::= ("b"'), "line 2, column 11"),
-        (Grammar('root ::= "a" root'), "never end"),
+        (Grammar('root ::= "a" root'), "no text"),
         (Grammar("root ::= <think>"), "tokens"),
         (Grammar("start: missing"), "missing"),
         (Regex("(a"), "position 0"),

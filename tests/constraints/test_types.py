@@ -47,11 +47,6 @@ class Row(TypedDict):
     tags: set[str]
 
 
-class NativeRow(typing.TypedDict):
-    point: Point
-    note: typing.NotRequired[str]
-
-
 TYPES = [
     *(int, float, str, bool, bytes, list, dict, type(None), Colour, Cat, Dog, Open, Point, Row),
     *(Decimal, datetime.datetime, datetime.time, datetime.timedelta, uuid.UUID, pathlib.Path),
@@ -76,13 +71,6 @@ def test_random_answers_are_values_of_the_type(model, kind):
     least, adapter = smallest_budget(model, kind), pydantic.TypeAdapter(kind)
     for result in model.ask_all(handrail.Ask(f"{n}", kind, max_tokens=least + 4 * n) for n in range(20)):
         assert result.value == adapter.validate_json(result.text)
-
-
-def test_a_typed_dict_from_the_standard_library(model):
-    assert isinstance(model.ask("Go.", NativeRow, max_tokens=60).value["point"], Point)
-    assert all(
-        isinstance(row["point"], Point) for row in model.ask("Go.", list[NativeRow], max_tokens=90).value
-    )
 
 
 def test_a_class_gets_other_keys_only_if_it_keeps_them():

@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar, overload
 
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.constraints.grammars import gbnf
+from handrail.constraints.grammars.earley import ContextFree
 from handrail.constraints.grammars.search import GrammarPosition, Searcher
 from handrail.constraints.matcher import ByteMatcher
-from handrail.constraints.patterns.language import MAX_ANSWER_BYTES, Language
+from handrail.constraints.patterns.language import MAX_ANSWER_BYTES, Language, Recogniser
 from handrail.constraints.patterns.parse import parse
 from handrail.constraints.patterns.spelling import PLAIN
 from handrail.constraints.patterns.tree import Tree
@@ -155,9 +156,12 @@ def _choice(choice: Choice) -> Compiled:
 
 def _regular(tree: Tree) -> Compiled:
     language = Language(tree, PLAIN.spell)
+    return _followed(language, _whole_text(f"/(?:{PLAIN.regex(tree)})/", language.accepts(language.start)))
+
+
+def _followed(language: Recogniser, lark: str) -> Compiled:
     if language.shortest(language.start) is None:
         raise ConstraintError(f"no text of at most {MAX_ANSWER_BYTES} bytes was found that matches it")
-    lark = _whole_text(f"/(?:{PLAIN.regex(tree)})/", language.accepts(language.start))
     return Compiled(lark, lambda: PatternPosition(language, language.start))
 
 
@@ -166,12 +170,8 @@ def _whole_text(lexeme: str, may_be_empty: bool) -> str:
 
 
 def _grammar(source: str) -> Compiled:
-    lark = source
-    if gbnf.is_gbnf(source):
-        rules = gbnf.parse(source)
-        if not gbnf.can_end(rules):
-            raise ConstraintError("the rule 'root' can never end")
-        if tree := gbnf.as_regular(rules):
-            return _regular(tree)
-        lark = gbnf.as_lark(rules)
-    return Compiled(lark, lambda: GrammarPosition(Searcher(ByteMatcher(lark))))
+    if not gbnf.is_gbnf(source):
+        return Compiled(source, lambda: GrammarPosition(Searcher(ByteMatcher(source))))
+    rules = gbnf.parse(source)
+    tree = gbnf.as_regular(rules)
+    return _regular(tree) if tree else _followed(ContextFree(rules), gbnf.as_lark(rules))

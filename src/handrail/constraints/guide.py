@@ -217,11 +217,12 @@ class Guide:
     def _place_after(self, token: int, position: Position) -> _Place | Verdict:
         held, data = self._places[-1], self._lexicon.pieces[token]
         left = self._budget - len(self.tokens) - 1
-        ending = position.ending()
-        # The search is bounded, so it can miss an ending that it found a token earlier.
         inherited = (
             held.ending[len(data) :] if held.ending is not None and held.ending.startswith(data) else None
         )
+        if inherited is not None and position.decisive and self._lexicon.surely_fits(inherited, left):
+            return _Place(position, inherited)
+        ending = position.ending()
         if ending is None and inherited is None:
             if position.decisive:
                 return Verdict.ILLEGAL

@@ -14,6 +14,7 @@ _KEY_PATTERNS = {
     "float": r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,15})?$",
     "bool": "^(true|false)$",
 }
+_UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-V[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$"
 _HOST_AND_PATH = r"://([a-z][a-z0-9]*(-[a-z0-9]+)*\.)*[a-z][a-z0-9]*(-[a-z0-9]+)*(:[0-9]{1,4})?([/?#]|$)"
 
 
@@ -90,7 +91,7 @@ class _Tight(GenerateJsonSchema):
         return {**super().url_schema(schema), "pattern": f"^({schemes}){_HOST_AND_PATH}"}
 
     def uuid_schema(self, schema: Any) -> dict[str, Any]:
-        version = {"pattern": f"^.{{14}}{schema['version']}.{{4}}[89ab]"} if schema.get("version") else {}
+        version = {"pattern": _UUID.replace("V", str(schema["version"]))} if schema.get("version") else {}
         return {**super().uuid_schema(schema), **version}
 
     def datetime_schema(self, schema: Any) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-"""Places in answers that are plain text: a choice, or a match of a pattern."""
+"""Places in answers that are plain text: a choice, or a match of a pattern or of GBNF."""
 
 import bisect
 from collections.abc import Iterator, Sequence
 
 from handrail.constraints import loops
-from handrail.constraints.patterns.language import Cursor, Language
+from handrail.constraints.patterns.language import Recogniser
 from handrail.constraints.patterns.spelling import PLAIN
 from handrail.constraints.position import Measure, Position
 
@@ -64,7 +64,7 @@ class TextPosition(Position):
 class PatternPosition(TextPosition):
     __slots__ = ("_begun", "_cursor", "_language")
 
-    def __init__(self, language: Language, cursor: Cursor, begun: bytes = b"", tail: bytes = b"") -> None:
+    def __init__(self, language: Recogniser, cursor: object, begun: bytes = b"", tail: bytes = b"") -> None:
         self._language, self._cursor, self._begun, self.tail = language, cursor, begun, tail
 
     def step(self, byte: int) -> Position | None:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import time
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -14,8 +15,8 @@ from handrail.errors import GenerationError
 from handrail.sampling.draw import draw, uniform
 from handrail.text.tokenizer import Vocabulary
 
-#: After this many draws for one token have been refused, the engine writes the token itself.
-MAX_DRAWS = 48
+#: After so many refused draws for one token, or so long, the engine writes it itself. Other jobs wait.
+MAX_DRAWS, MAX_DRAW_SECONDS = 48, 1.0
 _THOROUGH_AFTER = 3
 
 
@@ -71,10 +72,11 @@ def _draw_guided(job: Job, guide: Guide, logits: Floats, token: int) -> None:
     verdict = guide.offer(token) if (offered := guide.allows(token)) else Verdict.ILLEGAL
     if verdict is Verdict.ILLEGAL:
         mask = guide.mask() & (logits > -np.inf)
+        deadline = time.perf_counter() + MAX_DRAW_SECONDS
         for retry in range(1, MAX_DRAWS):
             if offered:
                 guide.narrow(mask, token, thoroughly=retry == _THOROUGH_AFTER)
-            if not len(legal := np.flatnonzero(mask)):
+            if not len(legal := np.flatnonzero(mask)) or (offered and time.perf_counter() > deadline):
                 break
             chance = uniform(job.seed, job.output_tokens, retry)
             token, offered = int(legal[draw(logits[legal], job.settings.temperature, chance)]), True

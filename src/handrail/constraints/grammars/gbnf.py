@@ -79,24 +79,6 @@ def as_lark(rules: dict[str, Tree]) -> str:
     return "\n".join(lines + [f"{name}: /{regex}/" for regex, name in lexemes.items()])
 
 
-def can_end(rules: dict[str, Tree]) -> bool:
-    """Whether `root` derives any text at all."""
-    ending: set[str] = set()
-
-    def ends(node: Tree) -> bool:
-        if isinstance(node, Sequence | Either):
-            return (all if isinstance(node, Sequence) else any)(map(ends, node.items))
-        if isinstance(node, Repeat):
-            return not node.least or ends(node.item)
-        return (
-            node.name in ending if isinstance(node, Rule) else isinstance(node, Chars) and bool(node.ranges)
-        )
-
-    while more := {name for name, body in rules.items() if name not in ending and ends(body)}:
-        ending |= more
-    return "root" in ending
-
-
 class _Reader:
     def __init__(self, source: str) -> None:
         self._source, self._at = source, 0

@@ -1,4 +1,4 @@
-"""Endings for grammars that are not regular, found by trying bytes on llguidance's matcher.
+"""Endings for Lark grammars, found by trying bytes on llguidance's matcher.
 
 The matcher does not show its state, so places are told apart by their masks. After one token, the
 ending is usually the last one, or part of it, with a few bytes in front. Those few are searched for.
@@ -34,6 +34,7 @@ class Searcher:
     def __init__(self, matcher: ByteMatcher) -> None:
         self.matcher = matcher
         self._failures = 0
+        self._recent: list[bytes] = []
         #: By mask: what was put in front of the last ending, at other places that looked the same.
         self._bridges: dict[bytes, list[bytes]] = {}
         #: Bytes with the same number have never been told apart by a mask.
@@ -42,9 +43,12 @@ class Searcher:
 
     def ending(self, text: bytes, last: bytes | None) -> bytes | None:
         try:
-            return self._ending(text, last or b"")
+            found = self._ending(text, last or b"")
         except GenerationError:  # The grammar cannot go back, or is too ambiguous to follow.
             return None
+        if found:
+            self._recent = [found, *(each for each in self._recent if each != found)][:16]
+        return found
 
     def _ending(self, text: bytes, last: bytes) -> bytes | None:
         if not self.matcher.go_to(text):
@@ -62,12 +66,13 @@ class Searcher:
         return None
 
     def _rest_of(self, last: bytes) -> bytes | None:
-        """The shortest end part of the last ending that completes the text here."""
+        """The shortest end part of the last ending, or earlier ending, that completes the text here."""
         if self.matcher.complete:
             return b""
         allowed = self.matcher.allowed()
-        starts = (n for n in reversed(range(min(len(last), 64))) if allowed[last[n]])
-        return next((last[n:] for n in starts if self.matcher.completed_by(last[n:])), None)
+        parts = [last[n:] for n in range(min(len(last), 64))] + self._recent
+        ordered = sorted((part for part in parts if allowed[part[0]]), key=len)
+        return next(filter(self.matcher.completed_by, ordered), None)
 
     def _nearest(self, text: bytes) -> Iterator[bytes]:
         """Breadth first, but a place waits for longer the more often its mask has been met."""

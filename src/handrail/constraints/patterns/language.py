@@ -6,7 +6,7 @@ import math
 import string
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from handrail.constraints.patterns.automaton import Automaton, State
 from handrail.constraints.patterns.tree import Tree
@@ -24,6 +24,18 @@ _EVERY = (0, 0x10FFFF)
 class Cursor(NamedTuple):
     state: State
     length: int
+
+
+class Recogniser(Protocol):
+    """A set of strings that can be followed a character at a time."""
+
+    start: Any
+
+    def step(self, cursor: Any, char: str) -> Any | None: ...
+    def accepts(self, cursor: Any) -> bool: ...
+    def choices(self, span: tuple[int, int]) -> list[tuple[str, int]]: ...
+    def shortest(self, cursor: Any) -> str | None: ...
+    def endings(self, cursor: Any, first: list[str] | None = None) -> Iterator[str]: ...
 
 
 class Language:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from handrail.constraints.patterns import charsets
-from handrail.constraints.patterns.language import Language
+from handrail.constraints.patterns.language import Recogniser
 from handrail.constraints.patterns.tree import Chars, Either, Repeat, Sequence, Tree
 
 
@@ -27,7 +27,7 @@ class Spelling:
             return self.escapes.get(data) or ("" if any(e.startswith(data) for e in self.escapes) else None)
         return None if self.escapes and (data[0] < 0x20 or data == b'"') else chr(data[0])
 
-    def completions(self, begun: bytes, language: Language) -> list[str]:
+    def completions(self, begun: bytes, language: Recogniser) -> list[str]:
         """Characters that start with the bytes `begun`: one for each that the language tells apart."""
         if begun[0] < 0x80:
             return [char for data, char in self.escapes.items() if data.startswith(begun)]

@@ -69,7 +69,11 @@ class Algebra:
         return negated
 
     def value_of(self, shape: Object, key: str) -> Node:
-        return self.all_of(shape.nodes_for(key))
+        if (node := shape.value_nodes.get(key)) is None:
+            node = self.all_of(shape.nodes_for(key))
+            if key in shape.order:  # Not keys that answers make up, of which there is no end.
+                shape.value_nodes[key] = node
+        return node
 
     def unknown_members(self, shape: Object) -> list[tuple[Node, Node]]:
         """(keys, values) that between them cover every member whose key the schema does not name."""

@@ -32,8 +32,8 @@ from handrail.constraints.texts import cheapest_first
 
 #: Candidates that are tried in a row for one place, before it is given up.
 TRIES = 12
-#: How many negations in a row are split into cases, in search of one value.
-_MAX_SPLITS = 8
+#: So many checks in a row are split into cases that are all compared. Further ones are settled greedily.
+_COMPARED_SPLITS = 3
 
 
 class Piece(NamedTuple):
@@ -107,18 +107,23 @@ class Finder:
                 yield piece
 
     def closings(self, shape: Array | Object, given: Any, splits: int = 0) -> Iterator[Piece]:
-        """Ways to finish a container that has the members `given`, up to and with its bracket."""
+        """Ways to finish a container that has the members `given`, up to and with its bracket.
+
+        If the plainest one fails a check, the shape is split into cases over that check.
+        """
         self._spend()
-        added = self._items(shape, given) if isinstance(shape, Array) else self._members(shape, given)
-        if added is None:
+        if (added := self._needed(shape, given)) is None:
             return
         plain = _joined(given, added)
         if len(plain.text) > MAX_ANSWER_BYTES:
             return
         if shape.may_close(plain.value):
             yield plain
-        elif splits < _MAX_SPLITS and (cases := self._cases(shape, given, plain.value)):
+        elif splits < _COMPARED_SPLITS and (cases := self._cases(shape, given, plain.value)):
             yield from self.merged([self.closings(case, given, splits + 1) for case in cases])
+        elif cases := self._cases(shape, given, plain.value):
+            for case in sorted(cases, key=lambda case: self._least_bytes(case, given)):
+                yield from self.closings(case, given, splits + 1)
         misses = 0
         for variant in self._variants(shape, given, added):
             self._spend()
@@ -171,6 +176,13 @@ class Finder:
             )
         bracket, empty = (b"[", list) if isinstance(shape, Array) else (b"{", dict)
         return (Piece(bracket + text, value) for text, value in self.closings(shape, empty()))
+
+    def _needed(self, shape: Array | Object, given: Any) -> list[_Added] | None:
+        return self._items(shape, given) if isinstance(shape, Array) else self._members(shape, given)
+
+    def _least_bytes(self, shape: Array | Object, given: Any) -> float:
+        added = self._needed(shape, given)
+        return math.inf if added is None else len(_joined(given, added).text)
 
     def _items(self, shape: Array, given: list[Any]) -> list[_Added] | None:
         """The items that an array still needs. Those that `contains` asks for come as early as they can."""

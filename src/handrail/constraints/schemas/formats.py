@@ -80,7 +80,7 @@ FORMATS = {
         "iri-reference": _IRI_REFERENCE,
         "uri-template": rf"(?:[\w.~:/?#@!$&()*+,;=-]|%{_HEX}{{2}}|{_EXPANSION})*",
         "json-pointer": _POINTER,
-        "relative-json-pointer": rf"(?:0|[1-9]\d{{0,8}})(?:#|{_POINTER})",
+        "relative-json-pointer": rf"(?:0|[1-9]{{1,8}}0?)(?:#|{_POINTER})",
         "regex": rf"\^?(?:{_REGEX_ATOM}|\((?:{_REGEX_ATOM}|\|)+\)[*+?]?|\|)*\$?",
     }.items()
 }

@@ -22,6 +22,8 @@ MAX_SEARCH_STEPS = 20_000
 
 # Under these, a value that we take to be invalid counts in the answer's favour, so a subset will not do.
 _NEGATING = ("not", "oneOf", "if", "maxContains")
+# Validators round, and disagree with exact arithmetic on numbers of many digits.
+_ROUNDING = ("multipleOf",)
 
 
 class _ExhaustedError(Exception):
@@ -39,7 +41,7 @@ class Schema:
         self._finders: weakref.WeakKeyDictionary[Measure, Finder] = weakref.WeakKeyDictionary()
         self.finder = Finder(self.algebra, len, self._spend)
         #: Whether every ending is put to the validator too.
-        self.checked = not documents.keys.isdisjoint(_NEGATING)
+        self.checked = not documents.keys.isdisjoint(_NEGATING + _ROUNDING)
         try:
             self.lowering = Lowering(documents, self.algebra)
             self.root = self.lowering.root

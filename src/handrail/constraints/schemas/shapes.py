@@ -219,6 +219,11 @@ class Object(Container):
         """No key is possible but the known ones."""
         return any(members.other is NOTHING and not members.patterns for members in self.members)
 
+    @cached_property
+    def value_nodes(self) -> dict[str, Node]:
+        """Filled by `Algebra.value_of`."""
+        return {}
+
     def nodes_for(self, key: str) -> list[Node]:
         if not all(names.admits(key) for names in self.names):
             return [NOTHING]

@@ -84,8 +84,15 @@ class JsonPosition(Position):
         if self._phase is Phase.DONE:
             return b""
         frame, scalar, schema = self._frame, self._scalar, self._schema
-        if frame is None or scalar is None or self._phase is Phase.KEY or not frame.blind or schema.checked:
+        if frame is None or scalar is None:
             return schema.search(lambda finder: self._first(finder, measure), measure)
+        if self._phase is Phase.KEY or not frame.blind or schema.checked:
+            # Where the value matters, a search is dear. Closing the string as last time often still works.
+            last = frame.known.get("last") if measure is len and scalar.is_string else None
+            if last and last[0] == QUOTE and not frame.blind and (after := self.feed(last)) and after.complete:
+                return last
+            frame.known["last"] = found = schema.search(lambda finder: self._first(finder, measure), measure)
+            return found
         # Inside a long string, the same ending serves again and again.
         rests = ((shape, next(scalar.endings(shape, measure), None)) for shape, _ in scalar.live)
         key = measure, *((id(shape), piece and piece.text) for shape, piece in rests)
