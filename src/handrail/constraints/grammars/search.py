@@ -75,8 +75,8 @@ class Searcher:
         return next(filter(self.matcher.completed_by, ordered), None)
 
     def _nearest(self, text: bytes) -> Iterator[bytes]:
-        """Breadth first, but a place waits for longer the more often its mask has been met."""
-        heap, met = [(0, 0, 0, b"")], Counter[bytes]()
+        """Breadth first, but a step waits for longer the more often it has led to the same mask."""
+        heap, met = [(0, 0, 0, b"")], Counter[tuple[bytes, bytes]]()
         order = itertools.count()
         for _ in range(MAX_PLACES):
             if not heap:
@@ -85,19 +85,19 @@ class Searcher:
             yield bridge
             for step, mask in self._steps(text + bridge):
                 length = len(bridge) + len(step)
-                heapq.heappush(heap, (met[mask] * 4 + length, met[mask], next(order), bridge + step))
-                met[mask] += 1
+                heapq.heappush(heap, (met[mask, step] * 4 + length, length, next(order), bridge + step))
+                met[mask, step] += 1
 
     def _walk(self, text: bytes) -> Iterator[bytes]:
-        """For long counted repeats: never turn back, and head for the mask that was met least."""
-        bridge, met, here = b"", Counter[bytes](), b""
+        """For long endings: never turn back, and take the short step that has been taken least."""
+        bridge, taken, here = b"", Counter[tuple[bytes, bytes]](), b""
         while len(bridge) < MAX_WALK_BYTES and (steps := self._steps(text + bridge)):
-            step, here = min(steps, key=lambda each: (each[1] == here, met[each[1]]))
-            met[here] += 1
+            step, here = min(steps, key=lambda s: (s[1] == here, taken[s] * len(s[0]), len(s[0])))
+            taken[step, here] += 1
             yield (bridge := bridge + step)
 
     def _steps(self, text: bytes) -> list[tuple[bytes, bytes]]:
-        """(a byte and those that it forces, the mask after them), for each different mask."""
+        """(a byte and those that it forces, the mask after them), for each that seems to differ."""
         self.matcher.go_to(text)
         allowed = self._learn(self.matcher.allowed())
         options = [byte for byte in _ORDER if allowed[byte]]
@@ -105,14 +105,16 @@ class Searcher:
             options = sorted(
                 {self._classes[byte]: byte for byte in reversed(options)}.values(), key=_ORDER.index
             )
-        steps: dict[bytes, bytes] = {}
+        steps: dict[object, tuple[bytes, bytes]] = {}
         for byte in options:
             if self.matcher.go_to(text + bytes([byte])):
                 step = bytes([byte]) + self.matcher.forced_bytes()
                 if self.matcher.go_to(text + step):
                     mask = self._learn(self.matcher.allowed())
-                    steps[mask] = min(steps.get(mask, step), step, key=len)
-        return [(step, mask) for mask, step in steps.items()]
+                    # Brackets that open and close can look alike, so only plain bytes stand for each other.
+                    plain = len(step) == 1 and (mask == allowed or byte not in _MARKS or len(options) > 12)
+                    steps.setdefault((mask, step.isspace()) if plain else step, (step, mask))
+        return list(steps.values())
 
     def _learn(self, mask: bytes) -> bytes:
         if mask not in self._masks:

@@ -89,7 +89,13 @@ class JsonPosition(Position):
         if self._phase is Phase.KEY or not frame.blind or schema.checked:
             # Where the value matters, a search is dear. Closing the string as last time often still works.
             last = frame.known.get("last") if measure is len and scalar.is_string else None
-            if last and last[0] == QUOTE and not frame.blind and (after := self.feed(last)) and after.complete:
+            if (
+                last
+                and last[0] == QUOTE
+                and not frame.blind
+                and (after := self.feed(last))
+                and after.complete
+            ):
                 return last
             frame.known["last"] = found = schema.search(lambda finder: self._first(finder, measure), measure)
             return found

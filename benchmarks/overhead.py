@@ -1,0 +1,54 @@
+"""The share of the call workload that is spent on constraints: masks, closing and guards together."""
+
+import argparse
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import handrail
+from benchmarks.workload import MODEL, read_calls
+from handrail.api import jobs
+from handrail.backends.onnx.backend import OnnxBackend
+from handrail.engine import loop
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("calls", type=Path)
+    parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--model", default=MODEL)
+    args = parser.parse_args()
+    spent = Counter[str]()
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any) -> Any:
+            started = time.perf_counter_ns()
+            try:
+                return function(*arguments)
+            finally:
+                spent[name] += time.perf_counter_ns() - started
+
+        return wrapper
+
+    for name, owner, attribute in (
+        ("forward passes", OnnxBackend, "forward"),
+        ("compiling", jobs, "compile"),
+        ("drawing, masks, closing and guards", jobs, "guide_for"),
+        ("drawing, masks, closing and guards", loop, "begin"),
+        ("drawing, masks, closing and guards", loop, "advance"),
+    ):
+        patch.object(owner, attribute, timed(name, getattr(owner, attribute))).start()
+    with handrail.load(args.model) as model:
+        started = time.perf_counter_ns()
+        for call in read_calls(args.calls, args.count):
+            call.answer(model)
+        total = time.perf_counter_ns() - started
+    for name, nanoseconds in spent.most_common():
+        print(f"{name}: {nanoseconds / total:.1%}")
+
+
+if __name__ == "__main__":
+    main()
