@@ -1,4 +1,4 @@
-"""The share of the call workload that is spent on constraints: masks, closing and guards together."""
+"""The share of the call workload that is spent on constraints."""
 
 import argparse
 import time
@@ -12,6 +12,7 @@ import handrail
 from benchmarks.workload import MODEL, read_calls
 from handrail.api import jobs
 from handrail.backends.onnx.backend import OnnxBackend
+from handrail.constraints.matcher import Matcher
 from handrail.engine import loop
 
 
@@ -33,21 +34,19 @@ def main() -> None:
 
         return wrapper
 
-    for name, owner, attribute in (
-        ("forward passes", OnnxBackend, "forward"),
-        ("compiling", jobs, "compile"),
-        ("drawing, masks, closing and guards", jobs, "guide_for"),
-        ("drawing, masks, closing and guards", loop, "begin"),
-        ("drawing, masks, closing and guards", loop, "advance"),
-    ):
-        patch.object(owner, attribute, timed(name, getattr(owner, attribute))).start()
+    steps = [(jobs, "guide_for"), (loop, "begin"), (loop, "advance")]
+    masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "advance")]
+    for name, places in (("forward", [(OnnxBackend, "forward")]), ("steps", steps), ("masks", masks)):
+        for owner, attribute in places:
+            patch.object(owner, attribute, timed(name, getattr(owner, attribute))).start()
     with handrail.load(args.model) as model:
         started = time.perf_counter_ns()
         for call in read_calls(args.calls, args.count):
             call.answer(model)
         total = time.perf_counter_ns() - started
-    for name, nanoseconds in spent.most_common():
-        print(f"{name}: {nanoseconds / total:.1%}")
+    print(f"forward passes: {spent['forward'] / total:.1%}")
+    print(f"llguidance's masks: {spent['masks'] / total:.1%}")
+    print(f"closing, guards and drawing: {(spent['steps'] - spent['masks']) / total:.1%}")
 
 
 if __name__ == "__main__":

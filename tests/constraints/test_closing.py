@@ -74,6 +74,13 @@ def test_formats_satisfy_another_validator(model, name):
     [
         (record(story=STRING), '{"story": "Once upon a midnight"}', 28, {"story": "Once upon a"}, ["/story"]),
         (record(a=STRING, n=INTEGER), '{"a": "one two", "n": 1300}', 26, {"a": "one two", "n": 0}, ["/n"]),
+        (
+            array(record(a=STRING, n=INTEGER)),
+            '[{"a": "x", "n": 52}, {"a": "y", "n": 5200}]',
+            42,
+            [{"a": "x", "n": 52}],
+            [""],
+        ),
         (array(INTEGER), "[12, 345, 6789]", 13, [12, 345], [""]),
         (record(w=array(STRING)), '{"w": ["alpha", "beta"]}', 22, {"w": ["alpha"]}, ["/w"]),
         (record(**{"a/b": STRING}), '{"a/b": "日本語です"}', 19, {"a/b": "日本"}, ["/a~1b"]),

@@ -103,6 +103,7 @@ def needs(schema):
     ("schema", "kind", "pointer"),
     [
         ({"properties": {"a/b": {"type": "text"}}}, "malformed", "/properties/a~1b/type"),
+        ({**DRAFT_4, "items": {"items": {"type": "text"}}}, "malformed", "/items/items/type"),
         ({"items": {"minLength": -1}}, "malformed", "/items/minLength"),
         ({"enum": [float("nan")]}, "malformed", "/enum/0"),
         ({"properties": {1: {}}}, "malformed", "/properties"),

@@ -25,6 +25,10 @@ class Record:
 def read_records(stream: TextIO, options: Mapping[str, Any], system: str | None) -> Iterator[Record]:
     """One at a time. A bad line gives a record with a `fault`, and the lines after it are still read."""
     for number, line in enumerate(_lines(stream), 1):
+        if number == 1 and line.strip() in ("[", "{", "[{"):
+            raise InputError(
+                "The input is JSON spread over many lines. Save it as JSON Lines: one record a line."
+            )
         if line.strip():
             yield _record(number, line.removeprefix("\ufeff"), options, system)
 

@@ -18,7 +18,7 @@ from handrail.constraints.position import Position, Prefixed
 from handrail.errors import BudgetError, ConstraintError, GenerationError
 
 #: To end at a word, a number or an item, up to this many tokens are taken back.
-MAX_TAKEN_BACK = 12
+MAX_TAKEN_BACK = 48
 # A repetition is honest if the ending has shrunk over this many bytes: the constraint is asking for it.
 _PROGRESS_BYTES = 100
 # In a grammar, where no ending was found, the answer may go on only while this many tokens are spare.
@@ -168,7 +168,8 @@ class Guide:
                 self.pressed |= verdict is Verdict.TOO_LONG
             self._write(spelled, agreed, at_least=min(agreed + 1, len(wanted)))
             self._ended = agreed == len(place.ending) < len(wanted) or (self._ended and not spelled)
-            del self._places[:-1]  # Never go back over this, or the same choice would come up again.
+            if agreed < len(wanted):  # Never go back over this, or the same choice would come up again.
+                del self._places[:-1]
 
     def _write(self, spelled: list[int], agreed: int, at_least: int) -> None:
         written = 0
@@ -267,24 +268,24 @@ class Guide:
         return tokens[: self.legal_run(tokens)] if tokens else []
 
     def _back_to_a_break(self, wanted: bytes) -> bytes:
-        """Take back an unfinished word or item. Returns all that the model wanted from there."""
-        whole = wanted
+        """Take back an unfinished word or item. Returns all that the model wanted from there.
+
+        The nearest break is best, unless less has to be made up from an earlier one: a list is better
+        without its last item than with an item whose fields are filled in.
+        """
+        breaks, whole = [], wanted
         for count, place in enumerate(reversed(self._places)):
             if count:
                 whole = self._lexicon.pieces[self.tokens[-count]] + whole
             if whole and place.ending is not None and place.position.breaks_before(whole[0]):
-                if count:
-                    del (
-                        self.tokens[-count:],
-                        self.forced[-count:],
-                        self._places[-count:],
-                        self._progress[-count:],
-                    )
-                    self.discarded_tokens += count
-                    self.low_water = min(self.low_water, len(self.tokens))
-                    if self._matcher:
-                        self._matcher.go_back(count)
-                return whole
+                breaks.append((len(place.ending.translate(None, b'"]}')), count, whole))
+        _, count, wanted = min(breaks, default=(0, 0, wanted))
+        if count:
+            del self.tokens[-count:], self.forced[-count:], self._places[-count:], self._progress[-count:]
+            self.discarded_tokens += count
+            self.low_water = min(self.low_water, len(self.tokens))
+            if self._matcher:
+                self._matcher.go_back(count)
         return wanted
 
     def _push(self, token: int, place: _Place, *, forced: bool) -> None:
@@ -292,6 +293,7 @@ class Guide:
             self._matcher.advance(token)
         self.tokens.append(token)
         self.forced.append(forced)
-        self._places = [*self._places[-MAX_TAKEN_BACK:], place]
+        del self._places[:-MAX_TAKEN_BACK]
+        self._places.append(place)
         written = self._progress[-1][0] if self._progress else 0
         self._progress.append((written + len(self._lexicon.pieces[token]), len(place.ending or b"")))

@@ -157,7 +157,15 @@ def _draft_of(schema: Any, where: str, usual: Draft | None = None) -> Draft:
             faults.append(error)
         else:
             return draft
-    raise fault("malformed", where + pointer_of(faults[0].instance_path), first_line(faults[0].message))
+    cause = _deepest(faults[0])
+    raise fault("malformed", where + pointer_of(cause.instance_path), first_line(cause.message))
+
+
+def _deepest(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    """Where a meta-schema offers alternatives, the one that got furthest says most about the fault."""
+    branches = getattr(error.kind, "context", None) or []
+    causes = [_deepest(cause) for branch in branches for cause in branch]
+    return max(causes, key=lambda cause: len(cause.instance_path), default=error)
 
 
 def _undeclared(schema: Any) -> Any:
