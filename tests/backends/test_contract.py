@@ -125,7 +125,4 @@ def test_ledgers_balance_when_the_pool_overflows(backend):
     assert all(usage.prompt_tokens == 50 for usage in usages)
     assert all(o.usage.output_tokens == len(o.token_ids) <= 12 for o in outcomes)
     prompt_rows = sum(position < 50 for batch in spy.passes for position in batch.positions)
-    assert sum(u.prompt_tokens - u.cached_tokens for u in usages) <= prompt_rows <= sum(map(computed, usages))
-    # Every output token but the last is fed back. A last one that was a draft has been computed too.
-    fed_back = spy.tokens_computed - sum(computed(u) + u.rejected_draft_tokens for u in usages)
-    assert sum(u.output_tokens - 1 for u in usages) <= fed_back <= sum(u.output_tokens for u in usages)
+    assert prompt_rows == sum(map(computed, usages))

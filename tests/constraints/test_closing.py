@@ -138,6 +138,8 @@ def test_the_budget_counts_a_real_models_tokens_and_not_bytes(smol):
     schema = record(
         summary=STRING, mood={"enum": ["positive", "neutral", "negative"]}, n=array(INTEGER, minItems=2)
     )
+    assert smol.ask("Go.", Regex("xq|information"), max_tokens=1).value == "information"
+    assert [smol.ask("Is the sky green?", bool, max_tokens=n).value for n in (1, 9)] == [False, False]
     least = smallest_budget(smol, schema)
     assert least <= 20
     call = smol.context(CALL)
@@ -163,8 +165,8 @@ def test_the_budget_counts_a_real_models_tokens_and_not_bytes(smol):
 def test_a_loop_is_ended_and_named(write, schema, script, pointer):
     result = write(script, schema)
     assert (result.error, result.finish_reason, result.shortened) == (None, "stop", [pointer])
-    assert len(result.text) < 800
-    assert len(write(script, schema, loop_guard=False, max_tokens=1000).text) > 950
+    assert len(result.text) < 1300
+    assert len(write(script, schema, loop_guard=False, max_tokens=1500).text) > 1450
 
 
 @pytest.mark.parametrize(
@@ -173,7 +175,7 @@ def test_a_loop_is_ended_and_named(write, schema, script, pointer):
         (array(STRING, minItems=60), ["tick"] * 62),
         (array(STRING, maxItems=80), ["n/a"] * 80),
         (array(array(INTEGER)), [[0] * 30] * 30),
-        (array(record(item=STRING, paid={"type": "boolean"})), [{"item": "tea", "paid": True}] * 12),
+        (array(record(item=STRING, paid={"type": "boolean"})), [{"item": "tea", "paid": True}] * 30),
         (array({"enum": ["yes", "no"]}), ["yes"] * 100),
         ({"type": "string", "minLength": 400}, "ab" * 200),
         ({"type": "string", "pattern": "^(ab){200}$"}, "ab" * 200),
@@ -205,6 +207,7 @@ def test_no_degenerate_json(write, schema, script):
     jsonschema.validate(result.value, schema)
     assert json.dumps(result.value, allow_nan=False, ensure_ascii=False).encode()
     assert not result.text.startswith(script)
+    assert result.shortened or not script[-1].isdigit()
     assert not handrail.compile(schema).accepts(script)
 
 
@@ -246,4 +249,5 @@ def test_a_real_model_follows_a_prefix(smol):
 def test_a_stop_string_ends_an_answer_only_where_it_is_valid(write, constraint, script, text):
     result = write(script, constraint, stop=["END", "never"])
     assert (result.text, result.error, result.finish_reason) == (text, None, "stop")
+    assert result.shortened == [""] * isinstance(constraint, Regex)
     assert b"".join(token.bytes for token in result.tokens) == text.encode()

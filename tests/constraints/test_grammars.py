@@ -75,6 +75,21 @@ def test_a_real_model_follows_a_recursive_grammar(smol):
     assert ast.parse(smol.ask("Write a sum.", Grammar(SUMS), max_tokens=12, temperature=1, seed=1).value)
 
 
+def test_an_answer_that_can_end_does_so_when_it_stalls(write):
+    result = write("hi" + "\n" * 500, Regex(r"[a-z\n]*"))
+    assert (result.value, result.shortened) == ("hi" + "\n" * 64, [""])
+
+
+def test_a_long_chain_of_rules_does_not_overflow_the_stack():
+    chain = "".join(f'r{n}: "a" r{n + 1} | "b"\n' for n in range(6000))
+    assert handrail.compile(Grammar(f'start: r0\n{chain}r6000: "b"')).accepts("aab")
+
+
+def test_a_lark_grammar_forces_tokens_too(model):
+    usage = model.ask("Go.", Grammar('start: "It is " ("a" | "b") " indeed"')).usage
+    assert (usage.output_tokens, usage.forward_passes <= 2) == (14, True)
+
+
 def test_choices_are_taken_literally():
     options = ["", "a.b", 'q"\\', "é\n\x7f", "a"]
     constraint = handrail.compile(Choice(options))
@@ -94,6 +109,9 @@ def test_a_compiled_pattern_keeps_its_flags():
         (Grammar('root ::= "a" root'), "no text"),
         (Grammar("root ::= <think>"), "tokens"),
         (Grammar("start: missing"), "missing"),
+        (Grammar('start: "a" start'), "no text"),
+        (Grammar("start: A B\nA: /a+/\nB: /ab/"), "no text"),
+        (Regex("(?a)(?u)a"), "flags"),
         (Regex("(a"), "position 0"),
         (Regex("(a{2000}){2000}"), "limit"),
         (Regex("a(?=b)c"), "no text"),

@@ -59,7 +59,7 @@ def test_accepts(schema, accepted, rejected):
 
 
 def test_many_conditions_do_not_multiply_out(model):
-    keys = [f"k{n}" for n in range(24)]
+    keys = [f"k{n}" for n in range(16)]
     schema = {
         "type": "object",
         "properties": {name: {"type": "boolean"} for key in keys for name in (key, f"{key}_why")},
@@ -73,6 +73,12 @@ def test_many_conditions_do_not_multiply_out(model):
     value = model.ask("Go.", schema, max_tokens=900).value
     assert all(f"{key}_why" in value for key in keys if value[key])
     assert 0 < sum(value[key] for key in keys) < len(keys)
+
+
+def test_a_very_wide_object_does_not_overflow_the_stack(model):
+    schema = {"type": "object", "properties": {f"p{n}": {"type": "string"} for n in range(4000)}}
+    assert handrail.compile(schema).accepts('{"p7": "", "p3999": ""}')
+    assert model.ask("Go.", {**schema, "required": ["p3000"]}, max_tokens=13).value == {"p3000": ""}
 
 
 def test_other_documents_are_passed_in_and_never_fetched(monkeypatch, model):

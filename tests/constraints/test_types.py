@@ -56,6 +56,11 @@ TYPES = [
     tuple[int, Colour],
     frozenset[Colour],
     dict[int, bool],
+    dict[pydantic.PositiveInt, int],
+    dict[Decimal, int],
+    Annotated[datetime.date, Field(ge=datetime.date(2020, 2, 28), lt=datetime.date(2020, 3, 2))],
+    pydantic.PastDate,
+    pydantic.FutureDatetime,
     dict[Literal["a", "b"], int],
     Annotated[set[int], Field(min_length=3)],
     Annotated[Cat | Dog, Field(discriminator="kind")],
@@ -71,6 +76,22 @@ def test_random_answers_are_values_of_the_type(model, kind):
     least, adapter = smallest_budget(model, kind), pydantic.TypeAdapter(kind)
     for result in model.ask_all(handrail.Ask(f"{n}", kind, max_tokens=least + 4 * n) for n in range(20)):
         assert result.value == adapter.validate_json(result.text)
+
+
+def test_a_typed_dict_from_the_standard_library(model):
+    class Native(typing.TypedDict):
+        point: Point
+        note: typing.NotRequired[str]
+
+    assert isinstance(model.ask("Go.", Native, max_tokens=19).value["point"], Point)
+    assert handrail.compile(list[Native] | None).accepts('[{"point": {"x": 1}}]')
+
+
+def test_a_field_with_an_alias_path_is_asked_for_by_name(model):
+    class Deep(BaseModel):
+        first: bool = Field(validation_alias=pydantic.AliasPath("flags", 0))
+
+    assert model.ask("Go.", Deep).value.first in (True, False)
 
 
 def test_a_class_gets_other_keys_only_if_it_keeps_them():

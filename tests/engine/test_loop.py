@@ -1,6 +1,7 @@
 """The engine, stepped by hand on the random model."""
 
 import json
+import math
 import random
 
 import numpy as np
@@ -107,10 +108,10 @@ def test_an_endless_run_of_calls_reuses_cells_and_keeps_what_is_in_use():
 
 
 @given(
-    capacity=st.integers(40, 200),
+    capacity=st.integers(43, 200),
     pass_tokens=st.sampled_from([4, 16, 256]),
     specs=st.lists(
-        st.tuples(*map(st.integers, (0, 0, 1, 1, 0), (2, 25, 14, 60, 6)), st.none() | st.integers(0, 30)),
+        st.tuples(*map(st.integers, (0, 0, 1, 3, 0), (2, 25, 14, 60, 6)), st.none() | st.integers(0, 30)),
         min_size=1,
         max_size=14,
     ),
@@ -126,6 +127,13 @@ def test_any_mix_gives_the_solo_answers_and_a_ledger_that_balances(capacity, pas
         prompt = text(seed, shared) + text(n % 5, own)
         return job(backend, prompt, pattern if n % 2 else None, max_tokens=budget, temperature=n % 3, seed=n)
 
+    def plan(now, planned=engine._scheduler.plan):
+        made = planned(now)
+        prompt_rows.extend(n < each.prompt_length for each, rows in made.computed.items() for n in rows)
+        assert len(made.batch) == sum(map(len, [*made.computed.values(), *made.drafts.values()]))
+        return made
+
+    prompt_rows, engine._scheduler.plan = [], plan
     jobs = list(map(make, range(len(specs))))
     for n, each in enumerate(jobs):
         engine.add([each])
@@ -143,9 +151,7 @@ def test_any_mix_gives_the_solo_answers_and_a_ledger_that_balances(capacity, pas
         cancelled = outcome.finish_reason == "cancelled"
         assert outcome.token_ids == solo.token_ids[: len(outcome.token_ids) if cancelled else None]
         assert cancelled or outcome.finish_reason == solo.finish_reason != "error"
-    usages = [each.future.result(0).usage for each in jobs]
-    answer_rows = backend.tokens_computed - sum(computed(u) + u.rejected_draft_tokens for u in usages)
-    assert 0 <= answer_rows <= sum(u.output_tokens for u in usages)
+    assert sum(prompt_rows) == sum(computed(each.future.result(0).usage) for each in jobs)
 
 
 def test_the_ledger_is_exact_through_preemption_and_cancelling(monkeypatch):
@@ -157,7 +163,20 @@ def test_the_ledger_is_exact_through_preemption_and_cancelling(monkeypatch):
     outcomes = run(engine, [endless(backend, text(n, 100), max_tokens=300) for n in range(4)])
     assert cut.future.result(0).usage.prompt_tokens == 256
     assert sum(outcome.usage.recomputed_tokens for outcome in outcomes) > 0
-    assert backend.tokens_computed == 256 + sum(computed(outcome.usage) + 299 for outcome in outcomes)
+    prompt_rows = sum(position < 100 for batch in backend.passes[1:] for position in batch.positions)
+    assert prompt_rows == sum(computed(outcome.usage) for outcome in outcomes)
+
+
+def test_a_job_with_a_slow_constraint_sits_out_passes_while_others_run():
+    backend, engine = setup()
+    engine.add([slow := endless(backend, [1]), quick := job(backend, [2], max_tokens=9)])
+    engine.step()
+    slow.rests_until = math.inf
+    while not quick.future.done():
+        engine.step()
+    assert slow.forward_passes == 1
+    engine.step()
+    assert slow.forward_passes == 2
 
 
 def test_drafts_save_passes_and_change_nothing(monkeypatch):

@@ -13,7 +13,14 @@ from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.start import guide_for, stops_for
 from handrail.engine import job as engine
 from handrail.engine.runner import Runner
-from handrail.errors import BudgetError, ContextLengthError, InputError
+from handrail.errors import (
+    BudgetError,
+    ClosedError,
+    ContextLengthError,
+    GenerationError,
+    HandrailError,
+    InputError,
+)
 from handrail.text.prompts import Prompter
 from handrail.types import Result, T_co
 
@@ -116,8 +123,14 @@ class Desk:
         for ask in asks:
             try:
                 prepared.append(self.prepare(ask, render, created_at))
-            except InputError as error:
+            except ClosedError:
+                raise
+            except HandrailError as error:
                 prepared.append(refusal(ask.id, error))
+            except Exception as error:
+                failure = GenerationError(f"Preparing the question failed with {type(error).__name__}.")
+                failure.__cause__ = error
+                prepared.append(refusal(ask.id, failure))
         return prepared
 
     def start(self, prepared: Sequence[Prepared]) -> list[Job[Any]]:

@@ -134,5 +134,5 @@ def _parse_yaml(text: str, where: str) -> Any:
         raise InputError(f"{where} is not valid YAML or JSON: {error.problem}{line}.") from None
     except RecursionError:
         raise InputError(f"{where} is nested too deeply.") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except Exception as error:  # A value under an explicit tag can fail in any way.
         raise InputError(f"{where} is not valid YAML or JSON: {first_line(error)}.") from None

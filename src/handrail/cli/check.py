@@ -1,6 +1,8 @@
 """`handrail check`: how a schema is enforced, and where an instance is rejected. It needs no model."""
 
 import json
+import os
+import re
 import sys
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -17,13 +19,14 @@ from handrail.cli import output
 from handrail.cli.options import AsJson, DocumentFlags, read_documents, read_schema
 from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.schemas.report import findings
-from handrail.errors import ConstraintError
+from handrail.errors import ConstraintError, InputError
 
 _VERDICTS = {
     "exact": "The schema is enforced exactly.",
     "subset": "Every answer is valid, but some valid values cannot be written.",
     "refused": "The schema cannot be enforced.",
 }
+_OTHER_FORM = "It is valid, but answers keep their keys in schema order, and their numbers in a plain form."
 _STYLES = {"exact": "green", "subset": "yellow", "ignored": "yellow", "refused": "red"}
 
 
@@ -56,15 +59,20 @@ def check(
 
 
 def _read_instance(argument: str) -> Any:
-    inline = argument.lstrip().startswith(("{", "[", '"')) or argument in ("true", "false", "null")
-    is_number = argument.lstrip("-").replace(".", "", 1).isdigit()
-    return parse_json(argument, "The instance") if inline or is_number else read_data(argument)
+    if re.match(r'\s*([-\d{\["]|(true|false|null)$)', argument) and not os.path.isfile(argument):  # noqa: PTH113
+        return parse_json(argument, "The instance")
+    value = read_data(argument)
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        raise InputError(f"{argument} holds something that is not a JSON value.") from None
+    return value
 
 
 def _try(constraint: Constraint[Any], value: Any) -> dict[str, Any]:
     """The value is put in the form that answers have, so the file's own spacing does not matter."""
     compiled = constraint._compiled
-    data = json.dumps(value, ensure_ascii=False, default=str).encode(errors="surrogatepass")
+    data = json.dumps(value, ensure_ascii=False).encode(errors="surrogatepass")
     count, _, complete = compiled.replay(data)
     if complete and count == len(data):
         return {"accepted": True}
@@ -84,9 +92,7 @@ def _try(constraint: Constraint[Any], value: Any) -> dict[str, Any]:
         "offset": len(data[:count].decode(errors="ignore")),
         "before": data[:count].decode(errors="ignore")[-40:],
         "rejected": data[count:].decode(errors="ignore")[:20],
-        "note": "It is valid, but not in the form that answers take: see the order of its keys."
-        if valid
-        else "",
+        "note": _OTHER_FORM if valid else "",
     }
 
 

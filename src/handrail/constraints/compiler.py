@@ -23,13 +23,15 @@ from handrail.constraints.schemas.grammar import lark_for
 from handrail.constraints.schemas.schema import Schema
 from handrail.constraints.schemas.walker import JsonPosition
 from handrail.constraints.texts import ChoicePosition, PatternPosition
-from handrail.errors import ConstraintError, first_line
+from handrail.errors import ConstraintError, GenerationError, first_line
 from handrail.types import T_co
 
 T = TypeVar("T")
 
 #: How many compiled constraints are kept, most recently used first.
 CACHED_CONSTRAINTS = 256
+#: A Lark grammar that dictates this many bytes from its start is taken to have no end.
+MAX_FORCED_START = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +171,26 @@ def _whole_text(lexeme: str, may_be_empty: bool) -> str:
     return f"start: TEXT{'?' * may_be_empty}\nTEXT: {lexeme}"
 
 
+def _lark(source: str) -> Compiled:
+    # llguidance's own search for forced bytes never returns if the grammar forces them without end.
+    lark = source + '\n%llguidance {"no_forcing": true}'
+    matcher = ByteMatcher(lark)
+    try:
+        while matcher.length < MAX_FORCED_START and matcher.forced_bytes():
+            pass
+        endless = matcher.length >= MAX_FORCED_START or not any(matcher.allowed())
+    except GenerationError:
+        endless = True
+    if endless:
+        raise ConstraintError(
+            "no text can match it. A rule may never end, or a terminal swallow the next one"
+        )
+    return Compiled(lark, lambda: GrammarPosition(Searcher(ByteMatcher(lark))))
+
+
 def _grammar(source: str) -> Compiled:
     if not gbnf.is_gbnf(source):
-        return Compiled(source, lambda: GrammarPosition(Searcher(ByteMatcher(source))))
+        return _lark(source)
     rules = gbnf.parse(source)
     tree = gbnf.as_regular(rules)
     return _regular(tree) if tree else _followed(ContextFree(rules), gbnf.as_lark(rules))

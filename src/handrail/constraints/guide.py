@@ -108,6 +108,8 @@ class Guide:
                 after = position.feed(data[:end])
                 if after is None or (after.decisive and after.ending() is None) or self._stalls(after):
                     mask[self._lexicon.ids_starting_with(data[:end])] = False
+                    if (before := position.feed(data[: end - 1])) and before.capped(data[end - 1]):
+                        self.shortened[before.pointer(data[end - 1])] = None
                     break
             for byte in range(256) if thoroughly else ():
                 if position.step(byte) is None:
@@ -129,9 +131,9 @@ class Guide:
             if isinstance(place, Verdict):
                 return place
             if self._guard and not forced and self._degenerates(place):
-                if not position.stalling:
+                if not position.stalling or self._position.complete:
                     return Verdict.LOOP
-                if not self._lexicon.pieces[token].strip():
+                if not self._lexicon.pieces[token].decode(errors="replace").strip():
                     self.shortened[""] = None
                     return Verdict.ILLEGAL
             self._push(token, place, forced=forced)
@@ -148,8 +150,9 @@ class Guide:
     def overrule(self, token: int, verdict: Verdict) -> None:
         """Write the ending in place of a token that the model wanted, as far as the two differ."""
         with self._lock:
-            wanted = self._lexicon.pieces[token]
-            if verdict is not Verdict.ILLEGAL and not self._position.settled:
+            wanted, named = self._lexicon.pieces[token], len(self.shortened)
+            respelled = verdict is Verdict.TOO_LONG and self._respell(wanted)
+            if verdict is not Verdict.ILLEGAL and not respelled and not self._position.settled:
                 wanted = self._back_to_a_break(wanted)
             place = self._places[-1]
             if (
@@ -165,11 +168,23 @@ class Guide:
             )
             if agreed < len(wanted) and (fork := place.position.feed(wanted[:agreed])):
                 self.shortened[fork.pointer(wanted[agreed])] = None
-                self.pressed |= verdict is Verdict.TOO_LONG
             self._write(spelled, agreed, at_least=min(agreed + 1, len(wanted)))
+            self.pressed |= verdict is Verdict.TOO_LONG and (
+                agreed < len(wanted) or len(self.shortened) > named
+            )
             self._ended = agreed == len(place.ending) < len(wanted) or (self._ended and not spelled)
             if agreed < len(wanted):  # Never go back over this, or the same choice would come up again.
                 del self._places[:-1]
+
+    def _respell(self, wanted: bytes) -> bool:
+        """What the model is heading for may fit in other tokens: "false" does where "f" and "alse" do not."""
+        here, after = self._position, self._position.feed(wanted)
+        rest = after.ending(self._lexicon) if after and after.settled else None
+        spelled = None if rest is None else self._lexicon.spell(wanted + rest)
+        if rest is None or spelled is None or len(spelled) > self._budget - len(self.tokens):
+            return False
+        self._places[-1] = _Place(here, wanted + rest, spelled)
+        return True
 
     def _write(self, spelled: list[int], agreed: int, at_least: int) -> None:
         written = 0
@@ -263,8 +278,10 @@ class Guide:
     def _dictated(self) -> list[int]:
         if tokens := self._matcher.forced() if self._matcher else []:
             return tokens
-        if isinstance(self._position, Prefixed) and len(self._position.rests) == 1:
-            tokens = self._lexicon.usual_spelling(self._position.rests[0])[:-1]  # The last may merge onwards.
+        with self._lock:
+            data, last = self._position.dictated()
+        tokens = self._lexicon.usual_spelling(data) if data else []
+        tokens = tokens if last else tokens[:-1]  # That one may merge with what follows.
         return tokens[: self.legal_run(tokens)] if tokens else []
 
     def _back_to_a_break(self, wanted: bytes) -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 #: A text loops once its end is one unit repeated: (this many times, over this many characters).
 _TEXT_LOOPS = ((4, 100), (3, 200))
+_WORDLESS_SPAN = 300  # Zeros and rules of dashes are often meant.
 _LONGEST_UNIT = 400
 #: The most whitespace in a row.
 MAX_WHITESPACE = 64
@@ -12,7 +13,7 @@ TAIL = 3 * _LONGEST_UNIT
 
 # A list loops once a cycle has gone round four times and filled this many items, or bytes. Numbers,
 # booleans and enums repeat honestly in any table, so they get far more rope than free text.
-_TEXT_ITEMS, _TEXT_BYTES, _PLAIN_ITEMS = 24, 800, 256
+_TEXT_ITEMS, _TEXT_BYTES, PLAIN_ITEMS = 40, 1200, 400
 _LONGEST_CYCLE = 16
 
 
@@ -26,12 +27,18 @@ def text_loops(text: str | bytes) -> bool:
             return False
         unit, end = len(tail) - len(probe) - found, found + len(probe) - 1
         span = min(max(times * unit, least) for times, least in _TEXT_LOOPS)
+        if not _has_letters(tail[-unit:]):
+            span = max(span, _WORDLESS_SPAN)
         if span <= len(tail) and tail[unit - span :] == tail[-span:-unit]:
             return True
     return False
 
 
-def stalls(text: str | bytes) -> bool:
+def _has_letters(text: str | bytes) -> bool:
+    return any(map(str.isalpha, text if isinstance(text, str) else text.decode(errors="ignore")))
+
+
+def stalls(text: str) -> bool:
     return len(text) > MAX_WHITESPACE and text[-MAX_WHITESPACE - 1 :].isspace()
 
 
@@ -40,7 +47,7 @@ def list_loops(items: Sequence[tuple[Hashable, int, bool]]) -> bool:
     for cycle in range(1, min(_LONGEST_CYCLE, len(items) // 4) + 1):
         if items[-1] != items[-1 - cycle]:
             continue
-        span = _PLAIN_ITEMS
+        span = PLAIN_ITEMS
         if any(free for _, _, free in items[-cycle:]):
             by_size = cycle * _TEXT_BYTES // sum(size for _, size, _ in items[-cycle:])
             span = max(4 * cycle, min(_TEXT_ITEMS, by_size))

@@ -4,7 +4,10 @@ After an error, llguidance allows only the end of the text, which looks like suc
 is checked.
 """
 
-from functools import cache
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import llguidance
 import numpy as np
@@ -12,16 +15,26 @@ from numpy.typing import NDArray
 
 from handrail.errors import ConstraintError, GenerationError, first_line
 
+#: The most lines in a Lark grammar, whether a user wrote it or it came from a schema.
+MAX_RULES = 50_000
+
 # Verbose errors would quote the answer, and an answer may quote the prompt. The larger step limit is
 # for GBNF, where each character of each token is a step of the parser.
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False, step_max_items=5_000_000, max_items_in_row=20_000)
+# llguidance compiles by recursion, at about 5 KB of stack for each rule in a chain, and overflowing
+# the stack kills the process. Small grammars fit even the small stacks of some systems' threads.
+_FEW_RULES, _STACK_BYTES_PER_RULE = 48, 16 << 10
+_STACK_SIZE = threading.Lock()
 
 
 class _Checked:
     def __init__(self, lark: str, tokenizer: llguidance.LLTokenizer) -> None:
         self._tokenizer = tokenizer
+        if (rules := lark.count("\n")) > MAX_RULES:
+            raise ConstraintError(f"it has {rules} rules, and the limit is {MAX_RULES}")
         grammar = llguidance.LLMatcher.grammar_from_lark(lark)
-        self._inner = llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=_LIMITS)
+        build = partial(llguidance.LLMatcher, tokenizer, grammar, log_level=0, limits=_LIMITS)
+        self._inner = build() if rules <= _FEW_RULES else _on_a_stack(build, rules * _STACK_BYTES_PER_RULE)
         if self._inner.is_error():
             raise ConstraintError(first_line(self._inner.get_error()))
 
@@ -105,10 +118,25 @@ class ByteMatcher(_Checked):
         return mask[:255] + b"\0" + bytes([self.complete])
 
     def forced_bytes(self) -> bytes:
-        return b"" if self._inner.is_stopped() else self._inner.compute_ff_bytes()
+        """Go on for as long as only one byte is possible. Bounded, because that can be for ever."""
+        start = len(self._text)
+        while self.length - start < 256 and (allowed := self.allowed()).count(0) == 256 and not allowed[256]:
+            self.go_to(self._text + bytes([256 - len(allowed[:256].lstrip(b"\0"))]))
+        return self._text[start:]
 
     def completed_by(self, rest: bytes) -> bool:
         return self._inner.validate_tokens([*rest, self._tokenizer.eos_token]) > len(rest)
+
+
+def _on_a_stack(build: Callable[[], llguidance.LLMatcher], size: int) -> llguidance.LLMatcher:
+    with ThreadPoolExecutor(1) as pool:
+        with _STACK_SIZE:
+            usual = threading.stack_size((8 << 20) + size)
+            try:
+                built = pool.submit(build)
+            finally:
+                threading.stack_size(usual)
+        return built.result()
 
 
 @cache

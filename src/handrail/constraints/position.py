@@ -39,6 +39,14 @@ class Position:
         """The cheapest bytes found that complete the answer."""
         return b""
 
+    def dictated(self) -> tuple[bytes, bool]:
+        """Bytes that must come next and that the matcher does not know of, and whether they are the last."""
+        return b"", False
+
+    def capped(self, byte: int) -> bool:
+        """Whether a refusal of this byte is down to a limit of ours, and not to the constraint."""
+        return False
+
     def pointer(self, wanted: int) -> str:
         """The JSON Pointer of the value that loses out if the byte `wanted` is refused here."""
         return ""
@@ -97,6 +105,9 @@ class Prefixed(Position):
             rest + end for rest, place in places if place and (end := place.ending(measure)) is not None
         ]
         return min(endings, key=measure, default=None)
+
+    def dictated(self) -> tuple[bytes, bool]:
+        return (self.rests[0], False) if len(self.rests) == 1 else self.inner.dictated()
 
     def pointer(self, wanted: int) -> str:
         return self.inner.pointer(wanted)

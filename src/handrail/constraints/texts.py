@@ -1,6 +1,7 @@
 """Places in answers that are plain text: a choice, or a match of a pattern or of GBNF."""
 
 import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 
 from handrail.constraints import loops
@@ -39,6 +40,13 @@ class ChoicePosition(Position):
     def complete(self) -> bool:
         return self._options[starting_with(self._options, self._text).start] == self._text
 
+    @property
+    def settled(self) -> bool:
+        return True
+
+    def decided_by(self, byte: int) -> list[str]:
+        return [""] * (len(starting_with(self._options, self._text)) > 1)
+
     def ending(self, measure: Measure = len) -> bytes | None:
         return next(cheapest_first(self._options, self._text, measure))[len(self._text) :]
 
@@ -58,7 +66,7 @@ class TextPosition(Position):
 
     @property
     def stalling(self) -> bool:
-        return loops.stalls(self.tail)
+        return loops.stalls(self.tail[-4 * loops.MAX_WHITESPACE - 4 :].decode(errors="replace"))
 
 
 class PatternPosition(TextPosition):
@@ -81,5 +89,7 @@ class PatternPosition(TextPosition):
 
     def ending(self, measure: Measure = len) -> bytes | None:
         first = PLAIN.completions(self._begun, self._language) if self._begun else None
-        ending = next(self._language.endings(self._cursor, first), None)
-        return None if ending is None else ending.encode()[len(self._begun) :]
+        endings = itertools.islice(
+            self._language.endings(self._cursor, first), 1 if measure is len else _MEASURED
+        )
+        return min((ending.encode()[len(self._begun) :] for ending in endings), key=measure, default=None)

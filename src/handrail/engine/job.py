@@ -66,6 +66,8 @@ class Job:
         #: (submission, place within it): the lower, the older.
         self.order = (0, 0)
         self.last_pass = -1
+        #: Until then, it takes no part in passes that other jobs can use.
+        self.rests_until = 0.0
 
         #: The most tokens that `path` has covered. Computing one of those again counts as recomputed.
         self.reached = 0
@@ -102,9 +104,10 @@ class Job:
 
     def record_pass(self, computed: range, started_at: float, ended_at: float) -> None:
         """Enter a pass in the ledger. It computed the tokens at the positions `computed`."""
-        fresh = range(max(computed.start, self.reached), computed.stop)
-        self.recomputed_tokens += len(computed) - len(fresh)
-        self.computed_prompt_tokens += len(range(fresh.start, min(fresh.stop, self.prompt_length)))
+        prompt = range(computed.start, min(computed.stop, self.prompt_length))
+        again = len(range(prompt.start, min(prompt.stop, self.reached)))
+        self.recomputed_tokens += again
+        self.computed_prompt_tokens += len(prompt) - again
         self.reached = max(self.reached, computed.stop)
         self.forward_passes += 1
         if self.started_at is None:
@@ -135,7 +138,7 @@ class Job:
         stopped = self.text_bytes is not None
         complete = failure is None and (stopped or guide is None or guide.complete)
         shortened = list(guide.shortened) if guide else []
-        if guide and complete and not stopped and not guide.finished:  # Valid, but it might have gone on.
+        if guide and complete and (stopped or not guide.finished):  # Valid, but it might have gone on.
             shortened = list(dict.fromkeys([*shortened, ""]))
         answer = self.tokens[self.prompt_length :][:written]
         return Outcome(

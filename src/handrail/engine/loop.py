@@ -10,6 +10,9 @@ from handrail.engine.scheduler import Plan, Scheduler
 from handrail.errors import GenerationError, HandrailError, first_line
 from handrail.types import FinishReason
 
+# A job whose constraint takes longer over one step then leaves twice that time to the others.
+_SLOW_STEP_SECONDS = 0.02
+
 
 class Engine:
     def __init__(self, backend: Backend) -> None:
@@ -31,11 +34,11 @@ class Engine:
 
     def step(self) -> None:
         self._expire()
-        plan = self._scheduler.plan()
+        plan = self._scheduler.plan(time.perf_counter())
         if not plan.batch or (logits := self._forward(plan)) is None:
             return
         for job, rows in plan.answering.items():
-            draft = plan.drafts.get(job, [])
+            draft, started_at = plan.drafts.get(job, []), time.thread_time()
             try:
                 right = advance(job, [logits[row] for row in rows], draft, self._backend.tokenizer.vocabulary)
                 self._cache.discard(job.path, len(job.path) - right)
@@ -44,6 +47,8 @@ class Engine:
                 if isinstance(error, BadLogitsError):
                     self.clear_cache()
                 continue
+            if (spent := time.thread_time() - started_at) > _SLOW_STEP_SECONDS:
+                job.rests_until = time.perf_counter() + 2 * spent
             if job.ending:
                 self._finish(job, job.ending)
 

@@ -67,14 +67,15 @@ class Scheduler:
             if job in candidates:
                 candidates.remove(job)
 
-    def plan(self) -> Plan:
+    def plan(self, now: float) -> Plan:
         """Answers may fill half a pass, younger prompts up to three quarters, and the oldest the rest."""
         plan, size = Plan(), self._limits.pass_tokens
         if self._waiting and (not self._running or self._waiting[0].order < self._running[0].order):
             self._admit(self._waiting[0])
         self._admit_short_job()
         readers = [job for job in self._running if job.reading]
-        for job in sorted((job for job in self._running if not job.reading), key=lambda job: job.last_pass):
+        writers = sorted((job for job in self._running if not job.reading), key=lambda job: job.last_pass)
+        for job in (job for job in writers if job.rests_until <= now):
             self._feed(job, plan, size // 2)
         for job in sorted(readers[1:], key=self._uncached):
             self._feed(job, plan, size * 3 // 4)
@@ -82,6 +83,8 @@ class Scheduler:
             self._feed(job, plan, size)
         while len(plan.batch) < size and self._waiting and self._has_room(self._waiting[0]):
             self._feed(self._admit(self._waiting[0]), plan, size)
+        for job in [] if plan.batch else writers:
+            self._feed(job, plan, size // 2)
         for job in plan.answering:
             self._draft(job, plan)
         self._passes += 1

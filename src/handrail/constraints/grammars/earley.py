@@ -59,9 +59,13 @@ class ContextFree:
         return "" if cursor.accepting else min(endings, key=len).decode() if endings else None
 
     def endings(self, cursor: Column, first: list[str] | None = None) -> Iterator[str]:
-        starts = [("", cursor)] if first is None else [(c, at) for c in first if (at := self.step(cursor, c))]
-        found = [text + end for text, at in starts if (end := self.shortest(at)) is not None]
-        return iter(sorted(found, key=lambda ending: len(ending.encode())))
+        """A shortest ending, then one for each other way to go on."""
+        if first is None and (shortest := self.shortest(cursor)) is not None:
+            yield shortest
+        chars = [char for char, _ in self._alphabet.choices()] if first is None else first
+        starts = [(char, at) for char in chars if (at := self.step(cursor, char))]
+        found = [char + end for char, at in starts if (end := self.shortest(at)) is not None]
+        yield from sorted(found, key=lambda ending: len(ending.encode()))
 
     @cached_property
     def _alphabet(self) -> Language:

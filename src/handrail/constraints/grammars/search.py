@@ -7,6 +7,7 @@ ending is usually the last one, or part of it, with a few bytes in front. Those 
 import heapq
 import itertools
 import string
+import time
 from collections import Counter
 from collections.abc import Iterator
 
@@ -18,6 +19,7 @@ from handrail.errors import GenerationError
 #: One search tries this many places, nearest first, and then walks on for at most this many bytes.
 MAX_PLACES = 120
 MAX_WALK_BYTES = 1500
+MAX_SECONDS = 0.5
 #: After this many searches have failed in one answer, only the cheap guesses are still tried.
 MAX_FAILURES = 8
 
@@ -58,7 +60,10 @@ class Searcher:
             if self.matcher.go_to(text + bridge) and (rest := self._rest_of(last)) is not None:
                 return bridge + rest
         if self._failures < MAX_FAILURES:
+            deadline = time.perf_counter() + MAX_SECONDS
             for bridge in itertools.chain(self._nearest(text), self._walk(text)):
+                if time.perf_counter() > deadline:
+                    break
                 if self.matcher.go_to(text + bridge) and (rest := self._rest_of(last)) is not None:
                     self._bridges[mask] = sorted([*self._bridges.get(mask, ()), bridge], key=len)[:8]
                     return bridge + rest
@@ -140,6 +145,11 @@ class GrammarPosition(TextPosition):
 
     def feed(self, data: bytes) -> Position:
         return GrammarPosition(self._searcher, self.tail + data, self._last)
+
+    def dictated(self) -> tuple[bytes, bool]:
+        matcher = self._searcher.matcher
+        forced = matcher.forced_bytes() if matcher.go_to(self.tail) else b""
+        return forced, not any(matcher.allowed()[:256])
 
     def ending(self, measure: Measure = len) -> bytes | None:
         if not self._found:

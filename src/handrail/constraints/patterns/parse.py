@@ -52,7 +52,7 @@ def parse(pattern: str, reading: Reading) -> Tree:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             parsed = _parser.parse(pattern if reading == "python" else _from_ecma(pattern))
         return _sequence(parsed, parsed.state.flags, reading, 1)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, ValueError) as error:
         raise ConstraintError(first_line(error)) from None
     except RecursionError:
         raise ConstraintError("its groups are nested too deeply") from None

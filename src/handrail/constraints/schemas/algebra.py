@@ -29,7 +29,7 @@ from handrail.constraints.schemas.shapes import (
 T = TypeVar("T")
 
 #: Past this many arrays and objects in one node, further alternatives become checks at the close.
-MAX_SHAPES = 32
+MAX_SHAPES = 12
 #: A difference that needs more pieces than this becomes a check too.
 _MAX_PIECES = 6
 

@@ -56,11 +56,7 @@ def in_key(finder: Finder, frame: Frame, begun: Scalar | None, measure: Measure)
         return (Piece(lead + text, value) for text, value in before_value(finder, keyed)[shape]())
 
     def pieces(shape: Object) -> Iterator[Piece]:
-        known = [
-            key
-            for key in shape.known_keys
-            if spelled(key).startswith(raw) and shape.may_follow(frame.given, key)
-        ]
+        known = [key for key in shape.following(frame.given) if spelled(key).startswith(raw)]
         # A key that is required anyway costs nothing extra, so no other can beat it, unless it fails.
         required = [key for key in known if key in shape.required][:1]
         if required and not (shape.also or shape.unless) and not begun and frame.blind:

@@ -33,7 +33,7 @@ from handrail.constraints.texts import cheapest_first
 #: Candidates that are tried in a row for one place, before it is given up.
 TRIES = 12
 #: So many checks in a row are split into cases that are all compared. Further ones are settled greedily.
-_COMPARED_SPLITS = 3
+_COMPARED_SPLITS = 2
 
 
 class Piece(NamedTuple):
@@ -135,19 +135,27 @@ class Finder:
                 return
 
     def next_keys(
-        self, shape: Object, given: dict[str, Any], spellings: Callable[[Node], Iterable[str]]
+        self,
+        shape: Object,
+        given: dict[str, Any],
+        spellings: Callable[[Node], Iterable[str]],
+        wanted: int = 1,
     ) -> Iterator[str]:
         """Keys that the schema does not name and that may come next. `spellings` proposes them."""
         known = set(shape.known_keys)
         for names, _ in self._algebra.unknown_members(shape):
-            misses = 0
+            misses, found = 0, 0
             for key in spellings(names):
+                self._spend()
                 if key in given or key in known:
                     continue
                 if shape.may_follow(given, key) and self.best(self._algebra.value_of(shape, key)):
+                    known.add(key)
+                    found += 1
                     yield key
-                    break
-                if (misses := misses + 1) > TRIES:
+                else:
+                    misses += 1
+                if found == wanted or misses > TRIES:
                     break
 
     def _improve(self, node: Node, guesses: dict[Node, Piece | None]) -> Piece | None:
@@ -231,11 +239,10 @@ class Finder:
                 if (member := self._member(shape, key)) is None:
                     return None
                 added.append(member)
-        while len(given) + len(added) < shape.least:
-            self._spend()
-            if not (optional := self._optional(shape, given, added)):
+        if (lacking := shape.least - len(given) - len(added)) > 0:
+            added += self._optional(shape, given, added, min(lacking, MAX_ANSWER_BYTES))[:lacking]
+            if len(given) + len(added) < shape.least:
                 return None
-            added.append(optional[0])
         added = _ordered(shape, added)
         if len(given) + len(added) > shape.most or (added and not shape.may_follow(given, added[0][0] or "")):
             return None
@@ -245,14 +252,18 @@ class Finder:
         piece = self.best(node := self._algebra.value_of(shape, key))
         return (key, node, piece) if piece else None
 
-    def _optional(self, shape: Object, given: dict[str, Any], added: list[_Added]) -> list[_Added]:
+    def _optional(
+        self, shape: Object, given: dict[str, Any], added: list[_Added], wanted: int = 1
+    ) -> list[_Added]:
         """Members that could be added, cheapest first."""
         last = shape.order.get(next(reversed(given)), math.inf) if given else -1
         present = {**given, **{key or "": None for key, _, _ in _ordered(shape, added)}}
         keys = [
             key for key in shape.known_keys if key not in present and shape.order.get(key, math.inf) >= last
         ]
-        keys += self.next_keys(shape, present, lambda names: (piece.value for piece in self.examples(names)))
+        keys += self.next_keys(
+            shape, present, lambda names: (piece.value for piece in self.examples(names)), wanted
+        )
         members = filter(None, (self._member(shape, key) for key in keys))
         return sorted(members, key=lambda member: self.cost(spelled(member[0]) + member[2].text))
 

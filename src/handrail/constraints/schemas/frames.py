@@ -54,9 +54,7 @@ class Frame:
 
     @cached_property
     def key_shapes(self) -> list[Shape]:
-        known = {
-            key for shape in self.shapes for key in shape.known_keys if shape.may_follow(self.given, key)
-        }
+        known = {key for shape in self.shapes for key in shape.following(self.given)}
         unknown = (names for shape in self.shapes for names, _ in self.algebra.unknown_members(shape))
         return [Literals.of(known), *dict.fromkeys(each for names in unknown for each in names.shapes)]
 
@@ -117,7 +115,7 @@ class Frame:
         item: Iterable[Any] = (),
         free_text: bool = False,
     ) -> "Frame":
-        history = (*self.history[-300:], *item)
+        history = (*self.history[-loops.PLAIN_ITEMS :], *item)
         return Frame(
             self.algebra, self.parent, tuple(shapes), given, key, history, self.free_text or free_text
         )

@@ -49,6 +49,15 @@ class Scalar(NamedTuple):
     def listed(self) -> bool:
         return all(isinstance(shape, Literals) for shape, _ in self.live)
 
+    @property
+    def decided(self) -> bool:
+        """Only one value is still possible."""
+        lists = [shape.texts for shape, _ in self.live if isinstance(shape, Literals)]
+        return (
+            self.listed
+            and len({texts[n] for texts in lists for n in starting_with(texts, self.raw)[:2]}) == 1
+        )
+
     def step(self, byte: int) -> "Scalar | None":
         raw = self.raw + bytes([byte])
         if not self.is_string:

@@ -50,7 +50,7 @@ class Schema:
             self.lark = lark_for(self.root, self.algebra)
             if self.finder.best(self.root) is None:
                 reason = (
-                    f"no valid value of at most {MAX_ANSWER_BYTES} bytes was found, and the answer needs one"
+                    f"no value that meets all its rules was found (or none within {MAX_ANSWER_BYTES} bytes)"
                 )
                 raise fault("unsatisfiable", self._blame(self.root, []), reason)
         except CycleError as error:

@@ -238,6 +238,19 @@ class Object(Container):
         missing = [name for name in self.required if name not in keys and name != key]
         return len(keys) + len(missing) < self.most and all(self.order.get(m, last) >= place for m in missing)
 
+    def following(self, keys: dict[str, Any]) -> list[str]:
+        """The known keys that may come after `keys`."""
+        last = len(self.order)
+        missing = {name for name in self.required if name not in keys}
+        first = self.order.get(next(reversed(keys)), last) if keys else 0
+        until = min((self.order.get(name, last) for name in missing), default=last)
+        placed = (key for key in self.known_keys if first <= self.order.get(key, last) <= until)
+        return [
+            key
+            for key in placed
+            if key not in keys and len(keys) + len(missing) - (key in missing) < self.most
+        ]
+
     def admits(self, value: Any) -> bool:
         return (
             isinstance(value, dict)

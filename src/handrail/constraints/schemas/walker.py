@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +78,8 @@ class JsonPosition(Position):
 
     @property
     def finished(self) -> bool:
+        if self.capped(ord("0")):  # Whether the model wanted more is worth a pass to know.
+            return False
         further = (self.step(byte) for byte in NUMBER_BYTES)
         return self.complete and not any(after and after.ending() is not None for after in further)
 
@@ -89,13 +92,7 @@ class JsonPosition(Position):
         if self._phase is Phase.KEY or not frame.blind or schema.checked:
             # Where the value matters, a search is dear. Closing the string as last time often still works.
             last = frame.known.get("last") if measure is len and scalar.is_string else None
-            if (
-                last
-                and last[0] == QUOTE
-                and not frame.blind
-                and (after := self.feed(last))
-                and after.complete
-            ):
+            if last and last[0] == QUOTE and (after := self.feed(last)) and after.complete:
                 return last
             frame.known["last"] = found = schema.search(lambda finder: self._first(finder, measure), measure)
             return found
@@ -105,6 +102,13 @@ class JsonPosition(Position):
         if key not in frame.known:
             frame.known[key] = schema.search(lambda finder: self._first(finder, measure), measure)
         return frame.known[key]
+
+    def capped(self, byte: int) -> bool:
+        frame, scalar = self._frame, self._scalar
+        if scalar is None:
+            return byte in b"[{" and frame is not None and frame.depth >= MAX_ANSWER_DEPTH
+        long = len(scalar.raw) >= sys.float_info.dig or b"e" in scalar.raw.lower()
+        return scalar.is_number and bytes([byte]).isdigit() and long
 
     def pointer(self, wanted: int) -> str:
         frame = self._frame
@@ -123,8 +127,8 @@ class JsonPosition(Position):
         begins = scalar is None and byte not in b"[{" and self._phase is not Phase.AFTER
         if frame and not frame.is_array and self._phase is Phase.OPENED:
             return []
-        in_free_text = scalar is not None and not scalar.listed and not self._ends_number(byte)
-        return [frame.child_pointer if frame else ""] if begins or in_free_text else []
+        undecided = scalar is not None and not scalar.decided and not self._ends_number(byte)
+        return [frame.child_pointer if frame else ""] if begins or undecided else []
 
     def breaks_before(self, byte: int) -> bool:
         scalar = self._scalar
@@ -162,7 +166,7 @@ class JsonPosition(Position):
         assert frame is not None
         if frame.is_array:
             return any(node.shapes for node in frame.nodes)
-        named = any(shape.may_follow(frame.given, key) for shape in frame.shapes for key in shape.order)
+        named = any(key in shape.order for shape in frame.shapes for key in shape.following(frame.given))
         return named or any(not shape.closed and not shape.order for shape in frame.shapes)
 
     def _begin_value(self, byte: int) -> "JsonPosition | None":
