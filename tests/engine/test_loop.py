@@ -89,6 +89,17 @@ def test_a_short_job_starts_within_a_few_passes(crowd):
     assert short.future.result(0).finish_reason == "length"
 
 
+def test_a_short_job_starts_even_when_long_answers_fill_the_pool():
+    backend, engine = setup(1000)
+    engine.add([endless(backend, text(n, 10)) for n in range(10)])
+    while backend.held_tokens < 990:
+        engine.step()
+    engine.add([short := job(backend, text(11, 200), max_tokens=1)])
+    for _ in range(3):
+        engine.step()
+    assert short.future.result(0).usage.output_tokens == 1
+
+
 def test_a_stream_of_short_jobs_does_not_starve_a_long_one():
     backend, engine = setup(3000)
     engine.add([long := job(backend, text(0, 2900), max_tokens=5)])

@@ -21,6 +21,7 @@ FRESH_PASSES = 8
 SHORT_PASSES = 2
 #: Of a large submission, only this many of the shortest prompts are considered for skipping.
 _CANDIDATES = 8
+_LONG_RUN_TOKENS = 32
 
 
 @dataclass(slots=True)
@@ -99,18 +100,24 @@ class Scheduler:
         self._fresh = [entry for entry in self._fresh if self._passes - entry[0] < FRESH_PASSES]
         for _, candidates in reversed(self._fresh[-4 * _CANDIDATES :]):
             for job in candidates:
-                if job.last_pass < 0 and job not in self._running and self._may_skip(job):
+                if job.last_pass < 0 and job not in self._running and self._make_way(job):
                     self._admit(job)
                     return
 
-    def _may_skip(self, job: Job) -> bool:
+    def _make_way(self, job: Job) -> bool:
+        """Whether a newcomer can skip the queue now."""
         cached, pinned = self.cache.match(job.tokens)
         short = len(job.tokens) - cached <= SHORT_PASSES * self._limits.pass_tokens
-        if not short or len(job.tokens) - pinned > self.cache.available:
-            return False
         # If an older job is about to read what this one needs next, leave that text to it.
         start = job.tokens[: cached + 1]
-        return not any(other.reading and other.tokens[: cached + 1] == start for other in self._running)
+        if not short or any(other.reading and other.tokens[: cached + 1] == start for other in self._running):
+            return False
+        needed = len(job.tokens) - pinned
+        # In a full pool, answers that have had a long run make way. They need room for this pass too.
+        long_running = [other for other in self._running[1:] if other.output_tokens >= _LONG_RUN_TOKENS]
+        while long_running and self.cache.available < needed + self._limits.pass_tokens:
+            self._preempt(long_running.pop())
+        return len(job.tokens) - self.cache.match(job.tokens)[1] <= self.cache.available
 
     def _has_room(self, job: Job) -> bool:
         if len(self._running) >= MAX_RUNNING:
@@ -168,7 +175,10 @@ class Scheduler:
             victim = next((other for other in reversed(self._running) if other not in plan.computed), job)
             if victim.order <= job.order:
                 return False
-            self.cache.release(victim.path)
-            self._running.remove(victim)
-            bisect.insort(self._waiting, victim, key=lambda job: job.order)
+            self._preempt(victim)
         return True
+
+    def _preempt(self, job: Job) -> None:
+        self.cache.release(job.path)
+        self._running.remove(job)
+        bisect.insort(self._waiting, job, key=lambda job: job.order)
