@@ -118,6 +118,13 @@ def test_every_cut_names_each_value_that_is_not_the_models_own(write):
     )
 
 
+def test_closing_does_not_undo_the_models_choice_of_a_branch(write):
+    long = record(id=INTEGER, kind={"const": "long"}, text=STRING, more=STRING)
+    schema = {"oneOf": [long, record(id=INTEGER, kind={"const": "x"})]}
+    result = write('{"id": 1, "kind": "long", "text": "one two three", "more": ""}', schema, max_tokens=58)
+    assert (result.value["kind"], result.value["text"]) == ("long", "one two")
+
+
 def test_a_plain_cut_raises_at_value_and_keeps_the_text(write):
     result = write('{"story": "Once upon"}', record(story=STRING), max_tokens=5, on_budget="cut")
     assert (result.text, result.finish_reason) == ('{"sto', "length")

@@ -287,16 +287,17 @@ class Guide:
     def _back_to_a_break(self, wanted: bytes) -> bytes:
         """Take back an unfinished word or item. Returns all that the model wanted from there.
 
-        The nearest break is best, unless less has to be made up from an earlier one: a list is better
-        without its last item than with an item whose fields are filled in.
+        The nearest break is best, unless an earlier one only leaves out what would have to be made up: a
+        list is better without its last item than with an item whose fields are filled in.
         """
-        breaks, whole = [], wanted
-        for count, place in enumerate(reversed(self._places)):
-            if count:
-                whole = self._lexicon.pieces[self.tokens[-count]] + whole
+        count, best, whole = 0, None, wanted
+        for back, place in enumerate(reversed(self._places)):
+            if back:
+                whole = self._lexicon.pieces[self.tokens[-back]] + whole
             if whole and place.ending is not None and place.position.breaks_before(whole[0]):
-                breaks.append((len(place.ending.translate(None, b'"]}')), count, whole))
-        _, count, wanted = min(breaks, default=(0, 0, wanted))
+                made_up = place.ending.lstrip(b'"]}')
+                if best is None or (best.endswith(made_up) and best != made_up):
+                    count, best, wanted = back, made_up, whole
         if count:
             del self.tokens[-count:], self.forced[-count:], self._places[-count:], self._progress[-count:]
             self.discarded_tokens += count

@@ -26,7 +26,7 @@ def worst_case_bytes(model: Architecture, quantize: Quantize, kv: KVFormat, cont
 def choose_kv(
     model: Architecture, quantize: Quantize, kv_cache: KVCache, context_tokens: int, limit_bytes: int
 ) -> KVFormat:
-    """`auto` is f32, the fastest, or f16 where only that fits. Coarser caches must be asked for."""
+    """`auto` is f32, or f16 where only that fits. Coarser caches must be asked for."""
     for name in ("f32", "f16") if kv_cache == "auto" else (kv_cache,):
         needed = worst_case_bytes(model, quantize, KV_FORMATS[name], context_tokens)
         if needed <= limit_bytes:
