@@ -72,7 +72,7 @@ def test_rope_scaling_is_read_from_older_configs_too(tiny_model, tmp_path):
 def test_one_job_fills_the_default_pool(tiny_model):
     ids = (load_prompter(tiny_model()).ids(CALL) * 30)[: 24_576 - 3]
     with handrail.load(tiny_model(), quantize="none") as model:
-        result = model.ask(ids, handrail.Regex("[a-z]{40}"), max_tokens=100)
+        result = model.ask(ids, handrail.Regex("[a-z]{40}"), on_budget="cut")
         free = model.ask(ids, max_tokens=1)
     assert (result.usage.prompt_tokens, result.usage.output_tokens) == (24_573, 3)
     with torch.inference_mode():
