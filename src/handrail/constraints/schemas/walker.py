@@ -90,9 +90,18 @@ class JsonPosition(Position):
         if frame is None or scalar is None:
             return schema.search(lambda finder: self._first(finder, measure), measure)
         if self._phase is Phase.KEY or not frame.blind or schema.checked:
-            # Where the value matters, a search is dear. Closing the string as last time often still works.
-            last = frame.known.get("last") if measure is len and scalar.is_string else None
-            if last and last[0] == QUOTE and (after := self.feed(last)) and after.complete:
+            # Where the value matters, a search is dear. A short ending that closed the string last time is
+            # quicker to try again.
+            last = (
+                frame.known.get("last") if measure is len and scalar.is_string and not frame.blind else None
+            )
+            if (
+                last
+                and last[0] == QUOTE
+                and len(last) <= 64
+                and (after := self.feed(last))
+                and after.complete
+            ):
                 return last
             frame.known["last"] = found = schema.search(lambda finder: self._first(finder, measure), measure)
             return found
