@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 import handrail
-from handrail import Ask, Regex
+from handrail import Ask, Choice, Regex
 
 TRANSCRIPT = """\
 Customer: My name is Ana Ruiz. The lamp from order 7731 arrived with a cracked shade.
@@ -24,7 +24,7 @@ with handrail.load(sys.argv[1] if sys.argv[1:] else "HuggingFaceTB/SmolLM2-360M-
     for result in call.ask_all(
         [
             Ask("Who complains, and about which product? Answer as JSON.", Complaint, id="complaint"),
-            Ask("Was a refund promised? Answer true or false.", bool, id="refund"),
+            Ask("Will the agent refund the delivery? Answer Yes or No.", Choice(["Yes", "No"]), id="refund"),
             Ask("What is the order number?", Regex(r"The order number is [0-9]+\."), id="order"),
         ]
     ):

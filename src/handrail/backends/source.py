@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,7 +14,7 @@ from handrail.text.tokenizer import Tokenizer
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
-_DESCRIPTIONS = (
+_DESCRIPTIONS = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
@@ -20,7 +22,7 @@ _DESCRIPTIONS = (
     "special_tokens_map.json",
     "chat_template.jinja",
     _INDEX,
-)
+]
 
 
 class ModelSource:
@@ -76,7 +78,7 @@ class ModelSource:
         names = self._weight_names()
         for name in names:
             if self._on_hub and not (self.folder / name).is_file():
-                self._download(name, self.folder.name)  # A snapshot's folder is named for its commit.
+                self._download(name)
             if not (self.folder / name).is_file():
                 raise ModelError(f"{self.name} has no {name}. Handrail needs weights in safetensors format.")
         return [self.folder / name for name in names]
@@ -90,7 +92,7 @@ class ModelSource:
         return sorted(set(shards.values()))
 
     def _find_snapshot(self, revision: str | None, refresh: bool) -> None:
-        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
 
         try:
             cached = try_to_load_from_cache(self.name, "config.json", revision=revision)
@@ -101,21 +103,26 @@ class ModelSource:
             needed = ["tokenizer.json", "tokenizer_config.json", *self._weight_names()]
             if all((self.folder / name).is_file() for name in needed):
                 return
-        config = self._download("config.json", revision)
-        if config is None:
-            raise ModelError(f"{self.name} has no config.json. Name a model in safetensors format.")
-        self.folder = config.parent
-        for name in _DESCRIPTIONS[1:]:
-            self._download(name, self.folder.name, optional=True)
+        # By the repository's listing, because mirrors differ in how they report a file that is absent.
+        with self._asking_the_hub("the files", revision):
+            self.folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=_DESCRIPTIONS))
 
-    def _download(self, file: str, revision: str | None, *, optional: bool = False) -> Path | None:
-        """The file's place in the hub's cache, or None if the model has no such file."""
-        from huggingface_hub import errors, hf_hub_download, is_offline_mode
+    def _download(self, file: str) -> None:
+        from huggingface_hub import hf_hub_download
+
+        commit = self.folder.name  # A snapshot's folder is named for its commit.
+        with self._asking_the_hub(file, commit):
+            hf_hub_download(self.name, file, revision=commit)
+
+    @contextmanager
+    def _asking_the_hub(self, what: str, revision: str | None) -> Iterator[None]:
+        from huggingface_hub import errors
 
         try:
-            return Path(hf_hub_download(self.name, file, revision=revision))
+            yield
+            return
         except errors.RemoteEntryNotFoundError:
-            return None
+            remedy = "The model has no such file, and Handrail needs weights in safetensors format."
         except errors.GatedRepoError:
             remedy = "It is gated: accept its licence on the hub, then run `hf auth login`."
         except errors.RevisionNotFoundError:
@@ -123,12 +130,10 @@ class ModelSource:
         except errors.RepositoryNotFoundError:
             remedy = "There is no such folder or public model. Check the name, or run `hf auth login`."
         except errors.LocalEntryNotFoundError:
-            if optional and is_offline_mode():
-                return None
-            remedy = "It is not on disk, and the hub did not supply it. Check the name and the connection."
+            remedy = "Neither the disk nor the hub supplied that. Check the name and the connection."
         except Exception as error:  # The hub's transports share no base class.
             remedy = f"Check the name, the connection and the disk: {first_line(error)}"
-        raise ModelError(f"Cannot get {file} of {self.name}. {remedy}")
+        raise ModelError(f"Cannot get {what} of {self.name}. {remedy}")
 
     def _json(self, file: str, *, optional: bool = False) -> dict[str, Any]:
         if optional and not (self.folder / file).exists():
