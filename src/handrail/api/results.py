@@ -49,7 +49,7 @@ def _tokens(outcome: Outcome, vocabulary: Vocabulary) -> tuple[Token, ...]:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     tokens, room = [], sys.maxsize if outcome.text_bytes is None else outcome.text_bytes
     for count, (id_, forced) in enumerate(zip(outcome.token_ids, outcome.forced, strict=True), 1):
-        data = b"" if id_ in vocabulary.special_ids else vocabulary.pieces[id_][:room]
+        data = vocabulary.answer_bytes(id_)[:room]
         room -= len(data)
         tokens.append(Token(id_, data, decoder.decode(data, final=count == len(outcome.forced)), forced))
     return tuple(tokens)

@@ -19,7 +19,7 @@ from handrail.constraints.patterns.tree import Tree
 from handrail.constraints.position import Position
 from handrail.constraints.python_types import PythonType
 from handrail.constraints.schemas.documents import MAX_SCHEMA_BYTES, Documents, fault
-from handrail.constraints.schemas.grammar import lark_for
+from handrail.constraints.schemas.grammar import lark_for, lark_literal
 from handrail.constraints.schemas.schema import Schema
 from handrail.constraints.schemas.walker import JsonPosition
 from handrail.constraints.texts import ChoicePosition, PatternPosition
@@ -149,9 +149,7 @@ def _text_form(form: Regex | Choice | Grammar) -> Compiled:
 
 
 def _choice(choice: Choice) -> Compiled:
-    listed = " | ".join(
-        json.dumps(option, ensure_ascii=False).replace("\x7f", "\\u007f") for option in choice.options
-    )
+    listed = " | ".join(lark_literal(option.encode()) for option in choice.options)
     options = sorted({option.encode() for option in choice.options})
     return Compiled(_whole_text(listed, b"" in options), lambda: ChoicePosition(options))
 

@@ -21,9 +21,7 @@ class Lexicon:
         vocabulary = tokenizer.vocabulary
         self.stop_ids = vocabulary.stop_ids
         #: The bytes that each token adds to an answer.
-        self.pieces = [
-            b"" if n in vocabulary.special_ids else data for n, data in enumerate(vocabulary.pieces)
-        ]
+        self.pieces = list(map(vocabulary.answer_bytes, range(len(vocabulary.pieces))))
         singles = {piece[0] for piece in self.pieces if len(piece) == 1}
         self._missing = bytes(byte for byte in range(256) if byte not in singles)
         adapter = _Adapter(tokenizer)

@@ -87,16 +87,15 @@ def _draw_guided(job: Job, guide: Guide, logits: Floats, token: int) -> None:
 
 
 def _check_end(job: Job, known_tokens: int, vocabulary: Vocabulary) -> None:
-    answer = job.tokens[job.prompt_length :]
     if job.stops:
-        pieces = [b"" if token in vocabulary.special_ids else vocabulary.pieces[token] for token in answer]
+        pieces = list(map(vocabulary.answer_bytes, job.tokens[job.prompt_length :]))
         job.text_bytes = job.stops.find(b"".join(pieces), sum(map(len, pieces[:known_tokens])))
     guide = job.guide
     if (
         job.text_bytes is not None
-        or (answer and answer[-1] in vocabulary.stop_ids)
+        or (job.output_tokens and job.tokens[-1] in vocabulary.stop_ids)
         or (guide and guide.finished)
     ):
         job.ending = "length" if guide and guide.pressed else "stop"
-    elif len(answer) == job.budget:
+    elif job.output_tokens == job.budget:
         job.ending = "length"

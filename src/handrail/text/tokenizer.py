@@ -18,6 +18,9 @@ class Vocabulary:
     #: The spellings that a template may use for a token, but a user's text may not.
     markup: Mapping[str, int]
 
+    def answer_bytes(self, token: int) -> bytes:
+        return b"" if token in self.special_ids else self.pieces[token]
+
 
 class Tokenizer(Protocol):
     vocabulary: Vocabulary

@@ -68,11 +68,10 @@ class OnnxLoader:
         )
         if kv_cache not in ("q8", "q4"):
             return weights, None
-        ids = calibration.sample_ids(self.tokenizer, model)
-        # Not the ids, which change daily under a template that prints the date.
+        # Not the sample's ids, which change daily under a template that prints the date.
         recipe = [weights.folder.name, [f"{frequency:.6g}" for frequency in model.frequencies]]
         return weights, self._store.bundle(
-            recipe, lambda: calibration.calibrate(model, weights, ids, self._threads)
+            recipe, lambda: calibration.calibrate(model, weights, self.tokenizer, self._threads)
         )
 
     def load(self, kv_cache: KVCache, context_tokens: int) -> OnnxBackend:

@@ -5,7 +5,6 @@ which softmax ignores. Each channel is then balanced against its queries, and bo
 leaves their products as they were.
 """
 
-from collections.abc import Sequence
 from importlib.resources import files
 
 import numpy as np
@@ -29,7 +28,7 @@ _VALUE_STEP = {8: 0.047, 4: 0.34}
 _TINY = np.float32(1e-6)
 
 
-def sample_ids(tokenizer: Tokenizer, model: Architecture) -> list[int]:
+def _sample_ids(tokenizer: Tokenizer, model: Architecture) -> list[int]:
     text = (files("handrail.samples") / "call.txt").read_text(encoding="utf-8")
     try:
         ids = Prompter(tokenizer).ids(text)
@@ -38,7 +37,8 @@ def sample_ids(tokenizer: Tokenizer, model: Architecture) -> list[int]:
     return ids[: min(_MAX_TOKENS, model.positions)]
 
 
-def calibrate(model: Architecture, weights: Bundle, ids: Sequence[int], threads: int) -> Tensors:
+def calibrate(model: Architecture, weights: Bundle, tokenizer: Tokenizer, threads: int) -> Tensors:
+    ids = _sample_ids(tokenizer, model)
     exact = KV_FORMATS["f32"]
     graph = build_graph(model, weights, exact, None, probe=True)
     batch = Pass()

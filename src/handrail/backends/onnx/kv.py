@@ -18,10 +18,6 @@ class KVFormat:
     dtype: np.dtype[Any]
     bits: int
 
-    @property
-    def quantised(self) -> bool:
-        return self.bits <= 8
-
     def bytes_per_token(self, model: Architecture) -> int:
         return 2 * model.layers * model.kv_heads * model.head_size * self.bits // 8
 

@@ -79,7 +79,7 @@ class Algebra:
         """(keys, values) that between them cover every member whose key the schema does not name."""
         if shape.closed:
             return []
-        rules = [members for members in shape.members if members.patterns or members.other not in (None, ANY)]
+        rules = [members for members in shape.members if members.limits_unnamed_keys]
         # Any one rule gives a cover, and the others narrow its keys.
         rule = min(rules, key=lambda members: members.other is not NOTHING, default=Members())
         limits = [_STRINGS, *shape.names]
@@ -244,13 +244,11 @@ class Algebra:
         if isinstance(a, Array) and isinstance(b, Array):
             return found + list(self._array_breaches(a, b)), a.unique or not b.unique
         assert isinstance(a, Object) and isinstance(b, Object)  # noqa: PT018
-        found += [_with(key, NOTHING) for key in b.required if key not in a.required]
+        found += [with_member(key, NOTHING) for key in b.required if key not in a.required]
         for key in _joined(a.known_keys, b.known_keys):
             if breach := self._breach(self.value_of(a, key), self.value_of(b, key)):
-                found.append(replace(_with(key, breach), required=(key,)))
-        open_rules = [
-            m for m in b.members if m not in a.members and (m.patterns or m.other not in (None, ANY))
-        ]
+                found.append(replace(with_member(key, breach), required=(key,)))
+        open_rules = [m for m in b.members if m not in a.members and m.limits_unnamed_keys]
         return found, a.closed or not (open_rules or set(b.names) - set(a.names))
 
     def _array_breaches(self, a: Array, b: Array) -> Iterator[Shape]:
@@ -276,7 +274,7 @@ _STRINGS.shapes = (String(),)
 _OBJECT_LISTS = ("members", "required", "names", "listed", "demanded")
 
 
-def _with(key: str, node: Node) -> Object:
+def with_member(key: str, node: Node) -> Object:
     return Object(members=(Members({key: node}, evaluates=False),))
 
 

@@ -93,7 +93,7 @@ class Documents:
             for key, child in value.items():
                 if not isinstance(key, str):
                     raise fault("malformed", pointer, f"the key {key!r} is not a string. In YAML, quote it")
-                inside = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+                inside = pointer + pointer_of([key])
                 copy[self._copy(key, pointer, depth)] = self._copy(child, inside, depth + 1)
             self.pointers[id(copy)] = pointer
             self.keys.update(copy)

@@ -71,7 +71,7 @@ class _Writer:
 
     def _scalar(self, shape: Literals | Number | String) -> str:
         if isinstance(shape, Literals):
-            return " | ".join(map(_literal, shape.texts))
+            return " | ".join(map(lark_literal, shape.texts))
         if isinstance(shape, Number):
             if values := shape.few_values(_MAX_LISTED_INTEGERS):
                 return " | ".join(f'"{value}"' for value in values)
@@ -111,7 +111,7 @@ class _Writer:
 
     def _member(self, shape: Object, key: str) -> str | None:
         node = self._algebra.value_of(shape, key)
-        return f'{_literal(spelled(key))} ": " {self._node(node)}' if node.shapes else None
+        return f'{lark_literal(spelled(key))} ": " {self._node(node)}' if node.shapes else None
 
     def _other_members(self, shape: Object) -> list[str]:
         members = [
@@ -126,5 +126,5 @@ _COMMA = '", "'
 _FRACTION = r"(\.[0-9]+)?([eE][-+]?[0-9]+)?"
 
 
-def _literal(text: bytes) -> str:
+def lark_literal(text: bytes) -> str:
     return json.dumps(text.decode(), ensure_ascii=False).replace("\x7f", "\\u007f")

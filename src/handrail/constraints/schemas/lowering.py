@@ -11,7 +11,7 @@ from referencing.jsonschema import lookup_recursive_ref
 
 from handrail.constraints.patterns.parse import parse
 from handrail.constraints.schemas import drafts
-from handrail.constraints.schemas.algebra import Algebra
+from handrail.constraints.schemas.algebra import Algebra, with_member
 from handrail.constraints.schemas.documents import Documents, fault, pointer_of
 from handrail.constraints.schemas.drafts import Draft
 from handrail.constraints.schemas.keywords import Child, constant_shapes, typed_shapes
@@ -152,7 +152,7 @@ class Lowering:
             yield algebra.intersect(condition, then) + algebra.subtract(otherwise, condition)
         elif keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
             for key, needs in value.items():
-                absent = Object(members=(Members({key: NOTHING}, evaluates=False),))
+                absent = with_member(key, NOTHING)
                 consequence = (
                     [Object(required=tuple(needs))] if isinstance(needs, list) else child(needs).shapes
                 )

@@ -182,6 +182,10 @@ class Members:
     #: Whether `unevaluatedProperties` counts these as evaluated.
     evaluates: bool = True
 
+    @property
+    def limits_unnamed_keys(self) -> bool:
+        return bool(self.patterns) or self.other not in (None, ANY)
+
     def nodes_for(self, key: str) -> Iterator[Node]:
         """A key that validators may or may not match to a pattern must satisfy both outcomes."""
         listed = key in self.named
