@@ -10,10 +10,9 @@ from unittest.mock import patch
 
 import handrail
 from benchmarks.workload import MODEL, read_calls
-from handrail.api import jobs
 from handrail.backends.onnx.backend import OnnxBackend
 from handrail.constraints.matcher import Matcher
-from handrail.engine import loop
+from handrail.engine import intake, loop
 
 
 def main() -> None:
@@ -34,7 +33,7 @@ def main() -> None:
 
         return wrapper
 
-    steps = [(jobs, "guide_for"), (loop, "begin"), (loop, "advance")]
+    steps = [(intake, "guide_for"), (loop, "begin"), (loop, "advance")]
     masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "advance")]
     for name, places in (("forward", [(OnnxBackend, "forward")]), ("steps", steps), ("masks", masks)):
         for owner, attribute in places:

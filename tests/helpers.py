@@ -6,9 +6,8 @@ import handrail
 from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.protocol import Pass
 from handrail.backends.source import ModelSource
-from handrail.constraints.start import guide_for
-from handrail.engine.job import Job
-from handrail.types import Settings
+from handrail.engine.intake import Intake
+from handrail.options import Settings
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CALL = (files("handrail.samples") / "call.txt").read_text(encoding="utf-8")
@@ -60,10 +59,9 @@ class Spy:
         return sum(map(len, self.passes))
 
 
-def job_for(backend, prompt, constraint=None, lexicon=None, **options):
-    settings = Settings(**options)
-    budget = min(settings.max_tokens, backend.limits.sequence_tokens - len(prompt))
-    return Job(list(prompt), settings, budget, guide_for(constraint, settings, budget, lexicon))
+def job_for(backend, prompt, constraint=None, **options):
+    constraint = constraint and handrail.compile(constraint)
+    return Intake(backend.tokenizer, backend.limits).jobs(list(prompt), constraint, Settings(**options))[0]
 
 
 def run(engine, jobs):

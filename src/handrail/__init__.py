@@ -4,6 +4,8 @@ from handrail.api.ask import Ask
 from handrail.api.jobs import Job
 from handrail.api.loading import load, load_async
 from handrail.api.model import Context, Model
+from handrail.api.streams import Stream, Streams
+from handrail.api.tokenizer import Tokenizer
 from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import (
@@ -18,11 +20,12 @@ from handrail.errors import (
     OptionError,
 )
 from handrail.text.prompts import Raw
-from handrail.types import Result, Token, Usage
+from handrail.types import Alternative, Result, Token, Update, Usage
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Alternative",
     "Ask",
     "BudgetError",
     "Choice",
@@ -42,7 +45,11 @@ __all__ = [
     "Raw",
     "Regex",
     "Result",
+    "Stream",
+    "Streams",
     "Token",
+    "Tokenizer",
+    "Update",
     "Usage",
     "compile",
     "load",

@@ -1,104 +1,31 @@
 """The records that pass between users and the engine."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeGuard, TypeVar, cast, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
-from handrail.errors import HandrailError, OptionError
+from handrail.errors import HandrailError
 
 T_co = TypeVar("T_co", covariant=True)
 
 FinishReason: TypeAlias = Literal["stop", "length", "timeout", "cancelled", "error"]
 KVCache: TypeAlias = Literal["auto", "f32", "f16", "q8", "q4"]
-OnBudget: TypeAlias = Literal["close", "cut"]
 Quantize: TypeAlias = Literal["int8", "int4", "none"]
 
 #: Told of slow work while a model loads, as (stage, steps done, steps in all).
 Progress: TypeAlias = Callable[[str, int, int], None]
 
-DEFAULT_MAX_TOKENS = 512
 DEFAULT_CONTEXT_TOKENS = 24_576
-#: For `stop`, and for `prefix`.
-MAX_STRINGS, MAX_STRING_CHARACTERS = 256, 20_000
-
-
-class Options(TypedDict, total=False):
-    """The keyword options of a question. None stands for the default."""
-
-    max_tokens: int | None
-    timeout: float | None
-    temperature: float | None
-    seed: int | None
-    stop: str | Sequence[str] | None
-    prefix: str | Sequence[str] | None
-    on_budget: OnBudget | None
-    loop_guard: bool | None
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
-    """`Options`, checked and with the defaults filled in."""
+class Alternative:
+    """A token that could have stood in a place. `text` is the whole characters in its `bytes`."""
 
-    max_tokens: int = DEFAULT_MAX_TOKENS
-    timeout: float | None = None
-    temperature: float = 0.0
-    seed: int | None = None
-    stop: tuple[str, ...] = ()
-    prefix: tuple[str, ...] = ()
-    on_budget: OnBudget = "close"
-    loop_guard: bool = True
-
-    def __post_init__(self) -> None:
-        if not is_integer(self.max_tokens) or self.max_tokens < 1:
-            raise OptionError("max_tokens must be a whole number, 1 or more.")
-        if self.timeout is not None and not (_is_finite(self.timeout) and self.timeout > 0):
-            raise OptionError("timeout must be a number of seconds above 0.")
-        if not (_is_finite(self.temperature) and self.temperature >= 0):
-            raise OptionError("temperature must be a number, 0 or more.")
-        if self.seed is not None and not is_integer(self.seed):
-            raise OptionError("seed must be a whole number.")
-        if self.on_budget not in get_args(OnBudget):
-            raise OptionError("on_budget must be 'close' or 'cut'.")
-        if not isinstance(self.loop_guard, bool):
-            raise OptionError("loop_guard must be true or false.")
-        for name in ("stop", "prefix"):
-            object.__setattr__(self, name, _strings(name, getattr(self, name)))
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Settings":
-        refuse_unknown(options, [f.name for f in fields(cls)], "option")
-        return cls(**{name: value for name, value in options.items() if value is not None})
-
-
-def refuse_unknown(given: Mapping[Any, Any], known: list[str], kind: str) -> None:
-    for name in given:
-        if name not in known:
-            close = get_close_matches(str(name), known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(known)}."
-            raise OptionError(f"Unknown {kind} {str(name)[:40]!r}. {hint}")
-
-
-def _strings(name: str, given: object) -> tuple[str, ...]:
-    strings = [given] if isinstance(given, str) else given
-    if not isinstance(strings, list | tuple) or not all(isinstance(each, str) and each for each in strings):
-        raise OptionError(f"{name} must be a string or a list of strings, none of them empty.")
-    if len(strings) > MAX_STRINGS or sum(map(len, strings)) > MAX_STRING_CHARACTERS:
-        raise OptionError(
-            f"{name} takes at most {MAX_STRINGS} strings, with {MAX_STRING_CHARACTERS} characters in all."
-        )
-    if any("\ud800" <= char <= "\udfff" for each in strings for char in each):
-        raise OptionError(f"{name} is not valid Unicode.")
-    return tuple(strings)
-
-
-def is_integer(value: object) -> TypeGuard[int]:
-    return isinstance(value, int) and not isinstance(value, bool)
-
-
-def _is_finite(value: object) -> bool:
-    return abs(value) < 2**63 if is_integer(value) else isinstance(value, float) and math.isfinite(value)
+    id: int
+    bytes: bytes
+    text: str
+    logprob: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +36,9 @@ class Token:
     bytes: bytes
     text: str
     forced: bool
+    #: None unless log-probabilities were asked for.
+    logprob: float | None = None
+    top: tuple[Alternative, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,6 +70,11 @@ class Result(Generic[T_co]):
     usage: Usage
     finish_reason: FinishReason
     shortened: list[str] = field(default_factory=list)
+    #: Which of a question's `n` answers this is.
+    sample: int = 0
+    #: The stop string that ended the answer.
+    stop_string: str | None = None
+    prompt_logprobs: tuple[Token, ...] | None = field(default=None, repr=False)
     drift: float | None = None
     confidence: Mapping[str, Any] | None = None
     _value: object = field(default=None, repr=False)
@@ -158,3 +93,14 @@ class Result(Generic[T_co]):
     @property
     def token_ids(self) -> list[int]:
         return [token.id for token in self.tokens]
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """News of one answer in a stream of many: its next token or, last of all, its result."""
+
+    #: The answer's place in `results()`.
+    index: int
+    id: str | None
+    token: Token | None = None
+    result: Result[Any] | None = None

@@ -12,12 +12,9 @@ from hypothesis import strategies as st
 import handrail
 from handrail.backends.protocol import Limits
 from handrail.backends.random import RandomBackend
-from handrail.constraints.lexicon import Lexicon
 from handrail.engine import scheduler
 from handrail.engine.loop import Engine
 from tests.helpers import Spy, computed, job_for, onnx_backend, run
-
-LEXICON = Lexicon(RandomBackend(2).tokenizer)
 
 
 def text(seed, length):
@@ -29,22 +26,18 @@ def setup(capacity=24_576):
     return backend, Engine(backend)
 
 
-def job(backend, prompt, constraint=None, **options):
-    return job_for(backend, prompt, constraint and handrail.compile(constraint), LEXICON, **options)
-
-
 def endless(backend, prompt, **options):
-    return job(
+    return job_for(
         backend, prompt, handrail.Regex("[a-z]{5000}"), **{"max_tokens": 5000, "on_budget": "cut", **options}
     )
 
 
 def test_siblings_read_their_text_once_and_a_later_question_reads_none_of_it():
     backend, engine = setup()
-    outcomes = run(engine, [job(backend, text(0, 700) + [n] * 10, max_tokens=1) for n in range(8)])
+    outcomes = run(engine, [job_for(backend, text(0, 700) + [n] * 10, max_tokens=1) for n in range(8)])
     assert backend.tokens_computed == 700 + 8 * 10
     assert [outcome.usage.cached_tokens for outcome in outcomes] == [0] + [700] * 7
-    [later] = run(engine, [job(backend, [*text(0, 700), 99], max_tokens=1)])
+    [later] = run(engine, [job_for(backend, [*text(0, 700), 99], max_tokens=1)])
     assert (later.usage.cached_tokens, backend.tokens_computed) == (700, 781)
 
 
@@ -52,7 +45,7 @@ def test_prompt_and_answer_tokens_share_a_pass():
     backend, engine = setup()
     engine.add([answering := endless(backend, text(0, 5))])
     engine.step()
-    engine.add([job(backend, text(1, 2000))])
+    engine.add([job_for(backend, text(1, 2000))])
     for _ in range(3):
         engine.step()
     assert answering.output_tokens == 4
@@ -62,7 +55,7 @@ def test_prompt_and_answer_tokens_share_a_pass():
 def test_forced_tokens_cost_no_pass():
     backend, engine = setup()
     choice = handrail.Regex("It is (a|b), and then (c|d) at the very end")
-    [outcome] = run(engine, [job(backend, text(0, 9), choice)])
+    [outcome] = run(engine, [job_for(backend, text(0, 9), choice)])
     assert outcome.usage.forward_passes == len(backend.passes) == 2
     assert outcome.usage.output_tokens - outcome.usage.forced_tokens == 2
     assert bytes(outcome.token_ids).endswith(b" at the very end")
@@ -70,7 +63,7 @@ def test_forced_tokens_cost_no_pass():
 
 def test_an_answer_that_is_all_forced_needs_only_its_prompt_read():
     backend, engine = setup()
-    [outcome] = run(engine, [job(backend, text(0, 9), {"const": [1, "a"]})])
+    [outcome] = run(engine, [job_for(backend, text(0, 9), {"const": [1, "a"]})])
     assert json.loads(bytes(outcome.token_ids)) == [1, "a"]
     assert backend.tokens_computed == outcome.usage.prompt_tokens == 9
 
@@ -83,7 +76,7 @@ def test_a_short_job_starts_within_a_few_passes(crowd):
     for wave in waves.get(crowd, [[endless(backend, text(0, 20_000))]]):
         engine.add(wave)
         engine.step()
-    engine.add([short := job(backend, text(1, 40), max_tokens=1)])
+    engine.add([short := job_for(backend, text(1, 40), max_tokens=1)])
     for _ in range(3):
         engine.step()
     assert short.future.result(0).finish_reason == "length"
@@ -94,7 +87,7 @@ def test_a_short_job_starts_even_when_long_answers_fill_the_pool():
     engine.add([endless(backend, text(n, 10)) for n in range(10)])
     while backend.held_tokens < 990:
         engine.step()
-    engine.add([short := job(backend, text(11, 200), max_tokens=1)])
+    engine.add([short := job_for(backend, text(11, 200), max_tokens=1)])
     for _ in range(3):
         engine.step()
     assert short.future.result(0).usage.output_tokens == 1
@@ -102,9 +95,9 @@ def test_a_short_job_starts_even_when_long_answers_fill_the_pool():
 
 def test_a_stream_of_short_jobs_does_not_starve_a_long_one():
     backend, engine = setup(3000)
-    engine.add([long := job(backend, text(0, 2900), max_tokens=5)])
+    engine.add([long := job_for(backend, text(0, 2900), max_tokens=5)])
     for n in range(80):
-        engine.add([job(backend, text(n + 1, 300), max_tokens=3)])
+        engine.add([job_for(backend, text(n + 1, 300), max_tokens=3)])
         engine.step()
     assert long.future.result(0).usage.output_tokens == 5
 
@@ -112,7 +105,9 @@ def test_a_stream_of_short_jobs_does_not_starve_a_long_one():
 def test_an_endless_run_of_calls_reuses_cells_and_keeps_what_is_in_use():
     backend, engine = setup(400)
     for call in range(60):
-        favourite, _ = run(engine, [job(backend, text(seed, 100), max_tokens=4) for seed in (-1, call + 2)])
+        favourite, _ = run(
+            engine, [job_for(backend, text(seed, 100), max_tokens=4) for seed in (-1, call + 2)]
+        )
         assert call == 0 or favourite.usage.cached_tokens == 99
     engine.clear_cache()
     assert backend.held_tokens == 0
@@ -136,7 +131,9 @@ def test_any_mix_gives_the_solo_answers_and_a_ledger_that_balances(capacity, pas
     def make(n):
         seed, shared, own, budget, *_ = specs[n]
         prompt = text(seed, shared) + text(n % 5, own)
-        return job(backend, prompt, pattern if n % 2 else None, max_tokens=budget, temperature=n % 3, seed=n)
+        return job_for(
+            backend, prompt, pattern if n % 2 else None, max_tokens=budget, temperature=n % 3, seed=n
+        )
 
     def plan(now, planned=engine._scheduler.plan):
         made = planned(now)
@@ -168,7 +165,7 @@ def test_any_mix_gives_the_solo_answers_and_a_ledger_that_balances(capacity, pas
 def test_the_ledger_is_exact_through_preemption_and_cancelling(monkeypatch):
     monkeypatch.setattr(scheduler, "DRAFT_PASS_TOKENS", 0)
     backend, engine = setup(700)
-    engine.add([cut := job(backend, text(9, 600))])
+    engine.add([cut := job_for(backend, text(9, 600))])
     engine.step()
     cut.cancelled = True
     outcomes = run(engine, [endless(backend, text(n, 100), max_tokens=300) for n in range(4)])
@@ -180,7 +177,7 @@ def test_the_ledger_is_exact_through_preemption_and_cancelling(monkeypatch):
 
 def test_a_job_with_a_slow_constraint_sits_out_passes_while_others_run():
     backend, engine = setup()
-    engine.add([slow := endless(backend, [1]), quick := job(backend, [2], max_tokens=9)])
+    engine.add([slow := endless(backend, [1]), quick := job_for(backend, [2], max_tokens=9)])
     engine.step()
     slow.rests_until = math.inf
     while not quick.future.done():
@@ -193,7 +190,7 @@ def test_a_job_with_a_slow_constraint_sits_out_passes_while_others_run():
 def test_drafts_save_passes_and_change_nothing(monkeypatch):
     def answer():
         backend, engine = setup()
-        return run(engine, [job(backend, text(0, 9), handrail.Regex("[ab]{200}"))])[0]
+        return run(engine, [job_for(backend, text(0, 9), handrail.Regex("[ab]{200}"))])[0]
 
     drafted = answer()
     monkeypatch.setattr(scheduler, "DRAFT_PASS_TOKENS", 0)
@@ -205,7 +202,7 @@ def test_drafts_save_passes_and_change_nothing(monkeypatch):
 
 def test_a_timeout_covers_the_wait():
     backend, engine = setup(1000)
-    engine.add([endless(backend, text(0, 900)), waiting := job(backend, text(1, 900), timeout=1e-9)])
+    engine.add([endless(backend, text(0, 900)), waiting := job_for(backend, text(1, 900), timeout=1e-9)])
     engine.step()
     outcome = waiting.future.result(0)
     assert (outcome.finish_reason, outcome.usage.forward_passes, computed(outcome.usage)) == ("timeout", 0, 0)
@@ -213,14 +210,16 @@ def test_a_timeout_covers_the_wait():
 
 def test_a_backend_exception_fails_the_jobs_of_that_pass_only():
     backend, engine = setup(1000)
-    engine.add([doomed := job(backend, text(0, 900)), behind := job(backend, text(0, 901), max_tokens=5)])
+    engine.add(
+        [doomed := job_for(backend, text(0, 900)), behind := job_for(backend, text(0, 901), max_tokens=5)]
+    )
     engine.step()
     backend.before = lambda batch: 1 / 0
     engine.step()
     assert "ZeroDivisionError" in str(doomed.future.result(0).failure)
     backend.before = lambda batch: None
     run(engine, [])
-    [solo] = run(setup()[1], [job(backend, text(0, 901), max_tokens=5)])
+    [solo] = run(setup()[1], [job_for(backend, text(0, 901), max_tokens=5)])
     assert behind.future.result(0).token_ids == solo.token_ids
     engine.clear_cache()
     assert backend.held_tokens == 0

@@ -4,8 +4,9 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
 from handrail.constraints.compiler import Constraint
 from handrail.constraints.forms import Choice, Grammar, Regex
+from handrail.options import Options, Settings
 from handrail.text.prompts import Prompt
-from handrail.types import Options, Settings, T_co
+from handrail.types import T_co
 
 T = TypeVar("T")
 

@@ -10,8 +10,9 @@ from handrail.api.progress import progress_bars
 from handrail.backends import random, resources
 from handrail.backends.source import ModelSource
 from handrail.errors import OptionError
+from handrail.options import is_integer, refuse_unknown
 from handrail.text.prompts import Prompter
-from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Progress, Quantize, is_integer, refuse_unknown
+from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Progress, Quantize
 
 if TYPE_CHECKING:
     from handrail.backends.onnx.backend import OnnxLoader

@@ -7,16 +7,20 @@ from collections.abc import Iterable
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from handrail.api.ask import Ask, Textual, Typed
-from handrail.api.jobs import Desk, Job
+from handrail.api.desk import Desk
+from handrail.api.jobs import Job
+from handrail.api.streams import Stream, Streams
+from handrail.api.tokenizer import Tokenizer
 from handrail.backends.protocol import Backend
-from handrail.errors import InputError
+from handrail.errors import InputError, OptionError
+from handrail.options import SingleOptions
 from handrail.text.prompts import Prompt, Prompter, about, require_text
-from handrail.types import Options, Result
+from handrail.types import Result
 
 T = TypeVar("T")
 
 
-class AskOptions(Options, total=False):
+class AskOptions(SingleOptions, total=False):
     id: str | None
 
 
@@ -34,9 +38,22 @@ class _Askable(ABC):
     ) -> Result[str]: ...
     @overload
     def ask(self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]) -> Result[Any]: ...
-    def ask(self, prompt: Prompt, constraint: object = None, **options: Any) -> Result[Any]:
-        """Ask one question and wait. A bad prompt, constraint or option raises `InputError`."""
-        return self.submit(prompt, constraint, **options).result()
+    @overload
+    def ask(
+        self, prompt: Prompt, constraint: Typed[T], *, n: int, **options: Unpack[AskOptions]
+    ) -> list[Result[T]]: ...
+    @overload
+    def ask(
+        self, prompt: Prompt, constraint: Textual = None, *, n: int, **options: Unpack[AskOptions]
+    ) -> list[Result[str]]: ...
+    @overload
+    def ask(
+        self, prompt: Prompt, constraint: object, *, n: int, **options: Unpack[AskOptions]
+    ) -> list[Result[Any]]: ...
+    def ask(self, prompt: Prompt, constraint: object = None, **options: Any) -> Any:
+        """Ask one question and wait. With `n`, it gives a list. Bad input raises `InputError`."""
+        results = self._desk.run(self._desk.prepare(Ask(prompt, constraint, **options), self._render))
+        return results[0] if options.get("n") is None else results
 
     @overload
     async def ask_async(
@@ -50,10 +67,23 @@ class _Askable(ABC):
     async def ask_async(
         self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]
     ) -> Result[Any]: ...
-    async def ask_async(self, prompt: Prompt, constraint: object = None, **options: Any) -> Result[Any]:
+    @overload
+    async def ask_async(
+        self, prompt: Prompt, constraint: Typed[T], *, n: int, **options: Unpack[AskOptions]
+    ) -> list[Result[T]]: ...
+    @overload
+    async def ask_async(
+        self, prompt: Prompt, constraint: Textual = None, *, n: int, **options: Unpack[AskOptions]
+    ) -> list[Result[str]]: ...
+    @overload
+    async def ask_async(
+        self, prompt: Prompt, constraint: object, *, n: int, **options: Unpack[AskOptions]
+    ) -> list[Result[Any]]: ...
+    async def ask_async(self, prompt: Prompt, constraint: object = None, **options: Any) -> Any:
         """`ask`, without blocking the event loop. Cancelling the task cancels the job."""
-        job = await asyncio.to_thread(self._desk.prepare, Ask(prompt, constraint, **options), self._render)
-        return await self._desk.start([job])[0]
+        jobs = await asyncio.to_thread(self._desk.prepare, Ask(prompt, constraint, **options), self._render)
+        results = await self._desk.run_async(jobs)
+        return results[0] if options.get("n") is None else results
 
     @overload
     def submit(self, prompt: Prompt, constraint: Typed[T], **options: Unpack[AskOptions]) -> Job[T]: ...
@@ -65,7 +95,35 @@ class _Askable(ABC):
     def submit(self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]) -> Job[Any]: ...
     def submit(self, prompt: Prompt, constraint: object = None, **options: Any) -> Job[Any]:
         """Start one question and return at once."""
-        return self._desk.start([self._desk.prepare(Ask(prompt, constraint, **options), self._render)])[0]
+        return self._desk.start(self._prepare_one(prompt, constraint, options))[0]
+
+    @overload
+    def stream(self, prompt: Prompt, constraint: Typed[T], **options: Unpack[AskOptions]) -> Stream[T]: ...
+    @overload
+    def stream(
+        self, prompt: Prompt, constraint: Textual = None, **options: Unpack[AskOptions]
+    ) -> Stream[str]: ...
+    @overload
+    def stream(self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]) -> Stream[Any]: ...
+    def stream(self, prompt: Prompt, constraint: object = None, **options: Any) -> Stream[Any]:
+        """Start one question, to read its tokens as they come."""
+        return Stream(self._desk, self._prepare_one(prompt, constraint, options))
+
+    @overload
+    async def stream_async(
+        self, prompt: Prompt, constraint: Typed[T], **options: Unpack[AskOptions]
+    ) -> Stream[T]: ...
+    @overload
+    async def stream_async(
+        self, prompt: Prompt, constraint: Textual = None, **options: Unpack[AskOptions]
+    ) -> Stream[str]: ...
+    @overload
+    async def stream_async(
+        self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]
+    ) -> Stream[Any]: ...
+    async def stream_async(self, prompt: Prompt, constraint: object = None, **options: Any) -> Stream[Any]:
+        """`stream`, without blocking the event loop while the constraint compiles."""
+        return Stream(self._desk, await asyncio.to_thread(self._prepare_one, prompt, constraint, options))
 
     def ask_all(self, asks: Iterable[Ask[Any]]) -> list[Result[Any]]:
         """Ask questions together, and get their results in order. A bad question fails alone."""
@@ -75,6 +133,21 @@ class _Askable(ABC):
         """`ask_all`, without blocking the event loop. Cancelling the task cancels the jobs."""
         prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self._render)
         return await self._desk.run_async(prepared)
+
+    def stream_all(self, asks: Iterable[Ask[Any]]) -> Streams:
+        """`ask_all`, as one stream of the tokens and results of all answers."""
+        return Streams(self._desk, self._desk.prepare_all(_listed(asks), self._render))
+
+    async def stream_all_async(self, asks: Iterable[Ask[Any]]) -> Streams:
+        """`stream_all`, without blocking the event loop while the constraints compile."""
+        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self._render)
+        return Streams(self._desk, prepared)
+
+    def _prepare_one(self, prompt: Prompt, constraint: object, options: dict[str, Any]) -> list[Job[Any]]:
+        ask = Ask(prompt, constraint, **options)
+        if ask._settings.n > 1:
+            raise OptionError("A job is one answer. For n of them, use ask or stream_all.")
+        return self._desk.prepare(ask, self._render)
 
 
 class Context(_Askable):
@@ -92,6 +165,7 @@ class Model(_Askable):
 
     def __init__(self, name: str, backend: Backend, prompter: Prompter) -> None:
         self.name = name
+        self.tokenizer = Tokenizer(prompter)
         self._desk = Desk(backend, prompter)
         # Contexts and jobs keep the desk alive. When the last is gone, or at exit, the engine stops.
         weakref.finalize(self._desk, self._desk.runner.close)
@@ -125,5 +199,5 @@ class Model(_Askable):
 def _listed(asks: Iterable[Ask[T]]) -> list[Ask[T]]:
     listed = list(asks) if isinstance(asks, Iterable) else None
     if listed is None or not all(isinstance(ask, Ask) for ask in listed):
-        raise InputError("ask_all takes a list of Ask(prompt, constraint).")
+        raise InputError("Give a list of Ask(prompt, constraint).")
     return listed

@@ -1,20 +1,46 @@
-"""From the engine's outcome to the user's result."""
+"""From the engine's steps and outcome to the user's tokens and result."""
 
 import codecs
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 from handrail.constraints.compiler import Constraint
-from handrail.engine.job import Outcome
+from handrail.engine.answer import Step
+from handrail.engine.job import Job, Outcome
 from handrail.errors import GenerationError, HandrailError
 from handrail.text.tokenizer import Vocabulary
-from handrail.types import Result, Token, Usage
+from handrail.types import Alternative, Result, Token, Usage
+
+
+class Decoder:
+    """Makes tokens of steps, as they come."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self.tokens: list[Token] = []
+        self._begun = b""
+
+    def add(self, steps: Sequence[Step], *, last: bool) -> None:
+        """A step that ends inside a character is left until it is known whether another follows."""
+        for count, step in enumerate(steps, 1):
+            data = self._begun + step.data
+            text, used = codecs.utf_8_decode(data, "replace", last and count == len(steps))
+            if used < len(data) and count == len(steps):
+                return
+            self._begun, score = data[used:], step.score
+            top = tuple(self._alternative(*each) for each in score.top) if score else ()
+            self.tokens.append(
+                Token(step.id, step.data, text, step.forced, score.logprob if score else None, top)
+            )
+
+    def _alternative(self, id_: int, logprob: float) -> Alternative:
+        data = self._vocabulary.answer_bytes(id_)
+        return Alternative(id_, data, data.decode(errors="ignore"), logprob)
 
 
 def result_of(
-    outcome: Outcome, id: str | None, constraint: Constraint[Any] | None, vocabulary: Vocabulary
+    outcome: Outcome, tokens: Sequence[Token], constraint: Constraint[Any] | None, **fields: Any
 ) -> Result[Any]:
-    tokens = _tokens(outcome, vocabulary)
     text = "".join(token.text for token in tokens)
     value: object = text
     reason, failure = outcome.finish_reason, outcome.failure
@@ -29,27 +55,30 @@ def result_of(
             except GenerationError as error:
                 reason, failure = "error", error
     return Result(
-        id=id,
         text=text,
-        tokens=tokens,
+        tokens=tuple(tokens),
         usage=outcome.usage,
         finish_reason=reason,
         shortened=list(outcome.shortened) if constraint else [],
+        stop_string=outcome.stop_string,
         _value=None if failure else value,
         _failure=failure,
+        **fields,
     )
 
 
-def refusal(id: str | None, error: HandrailError) -> Result[Any]:
+def scored_prompt(job: Job, vocabulary: Vocabulary) -> tuple[Token, ...] | None:
+    """The first token has no score, as nothing comes before it. Special tokens are spelled out."""
+    if job.settings.prompt_logprobs is None:
+        return None
+    scored = zip(job.tokens[: job.prompt_length], [None, *job.prompt_scores], strict=False)
+    decoder = Decoder(vocabulary)
+    decoder.add([Step(id_, vocabulary.pieces[id_], False, score) for id_, score in scored], last=True)
+    return tuple(decoder.tokens)
+
+
+def refusal(id: str | None, error: HandrailError, sample: int = 0) -> Result[Any]:
     """The result of a question that never reached the engine."""
-    return Result(id=id, text="", tokens=(), usage=Usage(), finish_reason="error", _failure=error)
-
-
-def _tokens(outcome: Outcome, vocabulary: Vocabulary) -> tuple[Token, ...]:
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    tokens, room = [], sys.maxsize if outcome.text_bytes is None else outcome.text_bytes
-    for count, (id_, forced) in enumerate(zip(outcome.token_ids, outcome.forced, strict=True), 1):
-        data = vocabulary.answer_bytes(id_)[:room]
-        room -= len(data)
-        tokens.append(Token(id_, data, decoder.decode(data, final=count == len(outcome.forced)), forced))
-    return tuple(tokens)
+    return Result(
+        id=id, sample=sample, text="", tokens=(), usage=Usage(), finish_reason="error", _failure=error
+    )

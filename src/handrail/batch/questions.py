@@ -11,8 +11,9 @@ from handrail.api.results import refusal
 from handrail.constraints.compiler import compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError, InputError
+from handrail.options import Options, Settings, is_integer, refuse_unknown
 from handrail.text.prompts import require_text
-from handrail.types import Options, Result, Settings, is_integer, refuse_unknown
+from handrail.types import Result
 
 _CONSTRAINTS = ("schema", "regex", "choice", "grammar")
 _OPTIONS = list(Options.__annotations__)

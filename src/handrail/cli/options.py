@@ -12,8 +12,9 @@ from handrail.api import loading
 from handrail.api.model import Model
 from handrail.batch.files import parse_json, read_data, read_text
 from handrail.errors import InputError
+from handrail.options import DEFAULT_MAX_TOKENS, OnBudget, Settings
 from handrail.text.prompts import Prompter
-from handrail.types import DEFAULT_CONTEXT_TOKENS, DEFAULT_MAX_TOKENS, KVCache, OnBudget, Quantize, Settings
+from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Quantize
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

@@ -42,6 +42,10 @@ class Compiled:
     #: Held while any of its positions is used, because they share what they have worked out.
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    @property
+    def is_json(self) -> bool:
+        return self.schema is not None
+
     def replay(self, data: bytes) -> tuple[int, Position, bool]:
         """How many of the bytes decoding could write, the place after those, and whether it may end there."""
         matcher = ByteMatcher(self.lark)

@@ -7,6 +7,7 @@ true after it. So no dead end is ever entered, and the budget never runs out ins
 import enum
 import itertools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,14 +16,19 @@ from numpy.typing import NDArray
 from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.matcher import Matcher
 from handrail.constraints.position import Position, Prefixed
+from handrail.constraints.trail import Place, Trail
 from handrail.errors import BudgetError, ConstraintError, GenerationError
 
-#: To end at a word, a number or an item, up to this many tokens are taken back.
-MAX_TAKEN_BACK = 48
+#: A banned phrase is undone this often at one place. After that, only its last token is refused.
+MAX_REWINDS = 8
 # A repetition is honest if the ending has shrunk over this many bytes: the constraint is asking for it.
 _PROGRESS_BYTES = 100
 # In a grammar, where no ending was found, the answer may go on only while this many tokens are spare.
 _SPARE_FOR_UNKNOWN = 24
+
+
+class NoAnswerError(Exception):
+    """The options rule out every valid answer."""
 
 
 class Verdict(enum.Enum):
@@ -30,45 +36,45 @@ class Verdict(enum.Enum):
     ILLEGAL = enum.auto()
     TOO_LONG = enum.auto()
     LOOP = enum.auto()
+    #: It completed a banned phrase, whose start has been taken back.
+    REWOUND = enum.auto()
 
 
-@dataclass(slots=True)
-class _Place:
-    position: Position
-    ending: bytes | None
-    #: The ending's tokens, if they had to be counted.
-    spelled: list[int] | None = None
+@dataclass(frozen=True, slots=True)
+class Rules:
+    budget: int
+    #: Whether to close the answer as the budget runs out, and whether to end loops.
+    close: bool
+    guard: bool
+    #: Tokens that end the answer where it is complete.
+    stop_ids: frozenset[int]
+    #: Tokens that hold a banned phrase.
+    tainted_ids: Sequence[int] = ()
+    #: The token that was taken off the prompt. The first token of the answer starts with its bytes.
+    healed_id: int | None = None
 
 
 class Guide:
     def __init__(
-        self,
-        start: Position,
-        matcher: Matcher | None,
-        lexicon: Lexicon,
-        lock: threading.RLock,
-        budget: int,
-        *,
-        close: bool,
-        guard: bool,
+        self, start: Position, matcher: Matcher | None, lexicon: Lexicon, lock: threading.RLock, rules: Rules
     ) -> None:
-        self._matcher, self._lexicon, self._lock = matcher, lexicon, lock
-        self._budget, self._close, self._guard = budget, close, guard
-        self.tokens: list[int] = []
-        self.forced: list[bool] = []
-        self.discarded_tokens = 0
+        self._matcher, self._lexicon, self._lock, self._rules = matcher, lexicon, lock, rules
         #: The JSON Pointers of the values that the engine ended or filled in.
         self.shortened: dict[str, None] = {}
         #: Whether the budget had a say in the answer.
         self.pressed = False
-        #: The fewest tokens that the answer has had since this was last read.
-        self.low_water = 0
+        self.rewinds = 0
         self._ended = False
-        #: (bytes written, bytes of the ending) after each token.
-        self._progress: list[tuple[int, int]] = []
-        #: The places that can still be gone back to; the last is the present one.
+        #: For a place in the answer, the tokens that led from there into a banned phrase.
+        self._tried: dict[int, list[int]] = {}
         with lock:
-            self._places = [self._first_place(start)]
+            self._trail = Trail(self._first_place(start), matcher, rules.budget)
+        self.written = self._trail.written
+
+    @property
+    def committed(self) -> int:
+        """How many tokens can no longer be taken back."""
+        return self._trail.committed
 
     @property
     def complete(self) -> bool:
@@ -80,60 +86,77 @@ class Guide:
         """The answer is valid, and nothing more will be added."""
         with self._lock:
             stopped = self._ended or self._position.finished or bool(self._matcher and self._matcher.finished)
-            return stopped and self.complete
+            return stopped and self.complete and not self._healing
 
     def allows(self, token: int) -> bool:
         """A quick first test. `offer` has the last word."""
-        return self._matcher is None or self._matcher.allows(token)
+        if token in self._tried.get(len(self.written), ()):
+            return False
+        if self._healing:
+            return self._lexicon.pieces[token].startswith(self._healing)
+        return self._matcher is None or self._stops_here(token) or self._matcher.allows(token)
 
     def legal_run(self, tokens: list[int]) -> int:
-        return self._matcher.legal_run(tokens) if self._matcher else len(tokens)
+        return 0 if self._healing else self._matcher.legal_run(tokens) if self._matcher else len(tokens)
 
     def mask(self) -> NDArray[np.bool_]:
         """At least every token that `offer` would take."""
+        if self._healing:
+            return self._only(self._lexicon.ids_starting_with(self._healing))
         mask = self._matcher.mask() if self._matcher else np.ones(len(self._lexicon.pieces), bool)
         if isinstance(self._position, Prefixed):
-            agreeing = np.zeros_like(mask)
-            for rest in self._position.rests:
-                agreeing[self._lexicon.ids_agreeing_with(rest)] = True
-            mask &= agreeing
+            rests = self._position.rests
+            mask &= self._only([id_ for rest in rests for id_ in self._lexicon.ids_agreeing_with(rest)])
+        mask[self._rules.tainted_ids or []] = False
+        mask[self._tried.get(len(self.written), [])] = False
+        if self.complete:
+            mask[list(self._rules.stop_ids)] = True
         return mask
 
-    def narrow(self, mask: NDArray[np.bool_], refused: int, *, thoroughly: bool) -> None:
+    def refuses(self, token: int) -> bool:
+        """Whether `offer` would call a token of the mask illegal."""
+        with self._lock:
+            if self._stops_here(token):
+                return False
+            if (after := self._after(token)) is None:
+                return not self._phrase_tokens(token)
+            return after.decisive and after.ending() is None
+
+    def narrow(
+        self, mask: NDArray[np.bool_], refused: int, *, wanted: bool, thoroughly: bool = False
+    ) -> None:
         """Take a refused token out of a mask, with all that fail for the same reason."""
         mask[refused] = False
-        data, position = self._lexicon.pieces[refused], self._position
+        head, data, position = self._healing, self._bytes_of(refused), self._position
         with self._lock:
             for end in range(1, len(data) + 1):
                 after = position.feed(data[:end])
                 if after is None or (after.decisive and after.ending() is None) or self._stalls(after):
-                    mask[self._lexicon.ids_starting_with(data[:end])] = False
-                    if (before := position.feed(data[: end - 1])) and before.capped(data[end - 1]):
+                    mask[self._lexicon.ids_starting_with(head + data[:end])] = False
+                    if wanted and (before := position.feed(data[: end - 1])) and before.capped(data[end - 1]):
                         self.shortened[before.pointer(data[end - 1])] = None
                     break
             for byte in range(256) if thoroughly else ():
                 if position.step(byte) is None:
-                    mask[self._lexicon.ids_starting_with(bytes([byte]))] = False
+                    mask[self._lexicon.ids_starting_with(head + bytes([byte]))] = False
 
     def offer(self, token: int, *, forced: bool = False) -> Verdict:
         """Take a token that the matcher allows, or say why not."""
         with self._lock:
-            if token in self._lexicon.stop_ids:
-                if not self.complete:
-                    return Verdict.ILLEGAL
+            if not forced and self._stops_here(token):
+                self._trail.stop(token)
                 self._ended = True
-                self._push(token, self._places[-1], forced=False)
                 return Verdict.TAKEN
-            position = self._position.feed(self._lexicon.pieces[token])
-            if position is None:
-                return Verdict.ILLEGAL
-            place = self._place_after(token, position)
+            if (position := self._after(token)) is None:
+                return Verdict.REWOUND if not forced and self._rewind(token) else Verdict.ILLEGAL
+            data = self._bytes_of(token)
+            place = self._place_after(token, data, position)
             if isinstance(place, Verdict):
                 return place
-            if self._guard and not forced and self._degenerates(place):
+            if self._rules.guard and not forced and self._degenerates(place):
                 if not position.stalling or self._position.complete:
                     return Verdict.LOOP
-                if not self._lexicon.pieces[token].decode(errors="replace").strip():
+                if not data.decode(errors="replace").strip():
                     self.shortened[""] = None
                     return Verdict.ILLEGAL
             self._push(token, place, forced=forced)
@@ -141,8 +164,8 @@ class Guide:
 
     def take_forced(self) -> None:
         """Add the tokens that the constraint dictates."""
-        while len(self.tokens) < self._budget and not self.finished and (tokens := self._dictated()):
-            for token in tokens[: self._budget - len(self.tokens)]:
+        while self._trail.tokens_left and not self.finished and (tokens := self._dictated()):
+            for token in tokens[: self._trail.tokens_left]:
                 if (verdict := self.offer(token, forced=True)) is not Verdict.TAKEN:
                     self.overrule(token, verdict)
                     break
@@ -150,11 +173,15 @@ class Guide:
     def overrule(self, token: int, verdict: Verdict) -> None:
         """Write the ending in place of a token that the model wanted, as far as the two differ."""
         with self._lock:
+            if self._healing and self._rules.healed_id is not None:
+                self._push(self._rules.healed_id, self._trail.here, forced=True)
+                return
             wanted, named = self._lexicon.pieces[token], len(self.shortened)
             respelled = verdict is Verdict.TOO_LONG and self._respell(wanted)
             if verdict is not Verdict.ILLEGAL and not respelled and not self._position.settled:
-                wanted = self._back_to_a_break(wanted)
-            place = self._places[-1]
+                count, wanted = self._trail.last_break(wanted)
+                self._go_back(count)
+            place = self._trail.here
             if (
                 place.ending is None
                 or (spelled := place.spelled or self._lexicon.spell(place.ending)) is None
@@ -172,23 +199,23 @@ class Guide:
             self.pressed |= verdict is Verdict.TOO_LONG and (
                 agreed < len(wanted) or len(self.shortened) > named
             )
-            self._ended = agreed == len(place.ending) < len(wanted) or (self._ended and not spelled)
+            self._ended = agreed == len(place.ending) < len(wanted) or not spelled
             if agreed < len(wanted):  # Never go back over this, or the same choice would come up again.
-                del self._places[:-1]
+                self._trail.commit()
 
     def _respell(self, wanted: bytes) -> bool:
         """What the model is heading for may fit in other tokens: "false" does where "f" and "alse" do not."""
         here, after = self._position, self._position.feed(wanted)
         rest = after.ending(self._lexicon) if after and after.settled else None
         spelled = None if rest is None else self._lexicon.spell(wanted + rest)
-        if rest is None or spelled is None or len(spelled) > self._budget - len(self.tokens):
+        if rest is None or spelled is None or len(spelled) > self._trail.tokens_left:
             return False
-        self._places[-1] = _Place(here, wanted + rest, spelled)
+        self._trail.here = Place(here, wanted + rest, spelled)
         return True
 
     def _write(self, spelled: list[int], agreed: int, at_least: int) -> None:
         written = 0
-        for n, token in enumerate(spelled[: self._budget - len(self.tokens)]):
+        for n, token in enumerate(spelled[: self._trail.tokens_left]):
             if n and written >= at_least:
                 return
             position, data = self._position, self._lexicon.pieces[token]
@@ -200,21 +227,22 @@ class Guide:
                 position, written = after, written + 1
             self._push(
                 token,
-                _Place(position, (self._places[-1].ending or b"")[len(data) :], spelled[n + 1 :]),
+                Place(position, (self._trail.here.ending or b"")[len(data) :], spelled[n + 1 :]),
                 forced=True,
             )
 
     @property
     def _position(self) -> Position:
-        return self._places[-1].position
+        return self._trail.here.position
 
-    def _first_place(self, start: Position) -> _Place:
+    def _first_place(self, start: Position) -> Place:
         ending = start.ending()
         if ending is None and start.decisive:
-            raise ConstraintError("No valid answer starts with any of the prefixes.")
-        if ending is None or not self._close:
-            return _Place(start, ending)
-        if place := self._fitted(start, ending, self._budget):
+            raise NoAnswerError
+        if ending is None or not self._rules.close:
+            return Place(start, ending)
+        for_healing = self._rules.healed_id is not None  # That token may add nothing to the answer.
+        if place := self._fitted(start, ending, self._rules.budget - for_healing):
             return place
         spellings = [
             tokens
@@ -224,94 +252,124 @@ class Guide:
         if not spellings:
             raise ConstraintError("This model's vocabulary cannot write the shortest valid answer.")
         if not start.decisive:  # The search may have missed a shorter answer, so the model may try.
-            return _Place(start, None)
-        needed = min(map(len, spellings))
+            return Place(start, None)
+        needed = min(map(len, spellings)) + for_healing
         raise BudgetError(
             f"The shortest valid answer needs {needed} tokens. Raise max_tokens to at least that.", needed
         )
 
-    def _place_after(self, token: int, position: Position) -> _Place | Verdict:
-        held, data = self._places[-1], self._lexicon.pieces[token]
-        left = self._budget - len(self.tokens) - 1
+    def _place_after(self, token: int, data: bytes, position: Position) -> Place | Verdict:
+        held, left = self._trail.here, self._trail.tokens_left - 1
         inherited = (
             held.ending[len(data) :] if held.ending is not None and held.ending.startswith(data) else None
         )
         if inherited is not None and position.decisive and self._lexicon.surely_fits(inherited, left):
-            return _Place(position, inherited)
+            return Place(position, inherited)
         ending = position.ending()
         if ending is None and inherited is None:
             if position.decisive:
                 return Verdict.ILLEGAL
-            spare = held.ending is None or not self._close or left - len(held.ending) >= _SPARE_FOR_UNKNOWN
-            return _Place(position, None) if spare else Verdict.TOO_LONG
+            spare = (
+                held.ending is None or not self._rules.close or left - len(held.ending) >= _SPARE_FOR_UNKNOWN
+            )
+            return Place(position, None) if spare else Verdict.TOO_LONG
         for each in (ending, inherited):
             if each is not None and (
-                place := self._fitted(position, each, left) if self._close else _Place(position, each)
+                place := self._fitted(position, each, left) if self._rules.close else Place(position, each)
             ):
                 return place
-        if held.spelled and held.spelled[0] == token:
-            return _Place(position, inherited, held.spelled[1:])
-        return Verdict.TOO_LONG if held.ending is not None else _Place(position, None)
+        if held.spelled and held.spelled[0] == token and not self._healing:
+            return Place(position, inherited, held.spelled[1:])
+        return Verdict.TOO_LONG if held.ending is not None else Place(position, None)
 
-    def _fitted(self, position: Position, ending: bytes, tokens_left: int) -> _Place | None:
+    def _fitted(self, position: Position, ending: bytes, tokens_left: int) -> Place | None:
         if self._lexicon.surely_fits(ending, tokens_left):
-            return _Place(position, ending)
+            return Place(position, ending)
         for by_tokens in (False, True):  # Fewest bytes is not always fewest tokens.
             text = position.ending(self._lexicon) if by_tokens else ending
             spelled = None if text is None else self._lexicon.spell(text)
             if spelled is not None and len(spelled) <= tokens_left:
-                return _Place(position, text, spelled)
+                return Place(position, text, spelled)
         return None
 
     def _stalls(self, position: Position) -> bool:
-        return self._guard and position.stalling and self._degenerates(_Place(position, position.ending()))
+        return (
+            self._rules.guard and position.stalling and self._degenerates(Place(position, position.ending()))
+        )
 
-    def _degenerates(self, place: _Place) -> bool:
+    def _degenerates(self, place: Place) -> bool:
         if not (place.position.stalling or (place.ending is not None and place.position.looping)):
             return False
-        written = self._progress[-1][0] if self._progress else 0
-        span = _PROGRESS_BYTES // 2 if place.position.stalling else _PROGRESS_BYTES
-        recent = itertools.takewhile(lambda entry: entry[0] > written - span, reversed(self._progress))
-        needed = len(place.ending or b"")
-        return needed >= min((ending for _, ending in list(recent)[-12:]), default=0)
+        recent = self._trail.recent_needs(
+            _PROGRESS_BYTES // 2 if place.position.stalling else _PROGRESS_BYTES
+        )
+        return len(place.ending or b"") >= min(list(recent)[-12:], default=0)
 
     def _dictated(self) -> list[int]:
-        if tokens := self._matcher.forced() if self._matcher else []:
+        if self._healing:
+            return []
+        if not (tokens := self._matcher.forced() if self._matcher else []):
+            with self._lock:
+                data, last = self._position.dictated()
+            tokens = self._lexicon.usual_spelling(data) if data else []
+            tokens = tokens if last else tokens[:-1]  # That one may merge with what follows.
+            tokens = tokens[: self.legal_run(tokens)] if tokens else []
+        if self._lexicon.banned_ids.isdisjoint(tokens):
             return tokens
-        with self._lock:
-            data, last = self._position.dictated()
-        tokens = self._lexicon.usual_spelling(data) if data else []
-        tokens = tokens if last else tokens[:-1]  # That one may merge with what follows.
-        return tokens[: self.legal_run(tokens)] if tokens else []
+        return self._lexicon.spell(b"".join(self._lexicon.pieces[token] for token in tokens)) or []
 
-    def _back_to_a_break(self, wanted: bytes) -> bytes:
-        """Take back an unfinished word or item. Returns all that the model wanted from there.
+    def _stops_here(self, token: int) -> bool:
+        return token in self._rules.stop_ids and not self._healing and self.complete
 
-        The nearest break is best, unless an earlier one only leaves out what would have to be made up: a
-        list is better without its last item than with an item whose fields are filled in.
-        """
-        count, best, whole = 0, None, wanted
-        for back, place in enumerate(reversed(self._places)):
-            if back:
-                whole = self._lexicon.pieces[self.tokens[-back]] + whole
-            if whole and place.ending is not None and place.position.breaks_before(whole[0]):
-                made_up = place.ending.lstrip(b'"]}')
-                if best is None or (best.endswith(made_up) and best != made_up):
-                    count, best, wanted = back, made_up, whole
+    @property
+    def _healing(self) -> bytes:
+        """What the next token must start with, to give the prompt its end back."""
+        healed = self._rules.healed_id
+        return b"" if healed is None or self.written.ids else self._lexicon.pieces[healed]
+
+    def _bytes_of(self, token: int) -> bytes:
+        return self._lexicon.pieces[token][len(self._healing) :]
+
+    def _after(self, token: int) -> Position | None:
+        data = self._bytes_of(token)
+        if self._healing and self._matcher and data:
+            spelled = self._lexicon.spell(data)
+            if spelled is None or self._matcher.legal_run(spelled) < len(spelled):
+                return None
+        elif not (data or self._healing) and (self._matcher or not self.complete):
+            return None  # A special token. It would bring the answer no nearer to its end.
+        return self._position.feed(data)
+
+    def _only(self, ids: Sequence[int] | NDArray[np.intp]) -> NDArray[np.bool_]:
+        mask = np.zeros(len(self._lexicon.pieces), bool)
+        mask[ids] = True
+        return mask
+
+    def _phrase_tokens(self, token: int) -> int:
+        """How many tokens to take back, if this one completes a banned phrase."""
+        written, position = self.written, self._position
+        begun = position.banned_with(self._bytes_of(token))
+        if not begun or position.settled or self.rewinds >= self._trail.budget + MAX_REWINDS:
+            return 0
+        first = max(self.committed, written.tokens_before(len(written.text) - begun))
+        chosen = (n for n in range(first, len(written)) if not written.forced[n])
+        return next((len(written) - n for n in chosen if len(self._tried.get(n, ())) < MAX_REWINDS), 0)
+
+    def _rewind(self, token: int) -> bool:
+        if count := self._phrase_tokens(token):
+            self._tried.setdefault(len(self.written) - count, []).append(self.written.ids[-count])
+            self._go_back(count)
+            self.rewinds += 1
+        return bool(count)
+
+    def _go_back(self, count: int) -> None:
         if count:
-            del self.tokens[-count:], self.forced[-count:], self._places[-count:], self._progress[-count:]
-            self.discarded_tokens += count
-            self.low_water = min(self.low_water, len(self.tokens))
-            if self._matcher:
-                self._matcher.go_back(count)
-        return wanted
+            self._trail.go_back(count)
+            self._tried = {n: tokens for n, tokens in self._tried.items() if n <= len(self.written)}
 
-    def _push(self, token: int, place: _Place, *, forced: bool) -> None:
-        if self._matcher and token not in self._lexicon.stop_ids:
-            self._matcher.advance(token)
-        self.tokens.append(token)
-        self.forced.append(forced)
-        del self._places[:-MAX_TAKEN_BACK]
-        self._places.append(place)
-        written = self._progress[-1][0] if self._progress else 0
-        self._progress.append((written + len(self._lexicon.pieces[token]), len(place.ending or b"")))
+    def _push(self, token: int, place: Place, *, forced: bool) -> None:
+        data, healing = self._bytes_of(token), self._healing
+        matched = (self._lexicon.spell(data) or []) if healing else [token]
+        self._trail.push(token, data, place, forced=forced, matched=matched)
+        if healing:
+            self._trail.commit()

@@ -1,5 +1,8 @@
 """A tokenizer's vocabulary, indexed for masks and for spelling bytes in few tokens."""
 
+import copy
+import re
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 import llguidance
@@ -22,6 +25,9 @@ class Lexicon:
         self.stop_ids = vocabulary.stop_ids
         #: The bytes that each token adds to an answer.
         self.pieces = list(map(vocabulary.answer_bytes, range(len(vocabulary.pieces))))
+        self._index = _Index(self.pieces)
+        #: Tokens that nothing is spelled with.
+        self.banned_ids = frozenset[int]()
         singles = {piece[0] for piece in self.pieces if len(piece) == 1}
         self._missing = bytes(byte for byte in range(256) if byte not in singles)
         adapter = _Adapter(tokenizer)
@@ -33,37 +39,60 @@ class Lexicon:
         tokens = self.spell(data)
         return UNSPELLABLE if tokens is None else 1000 * len(tokens) + min(len(data), 999)
 
+    def without(self, banned_ids: frozenset[int]) -> "Lexicon":
+        if not banned_ids:
+            return self
+        smaller = copy.copy(self)
+        smaller.banned_ids = banned_ids
+        smaller._missing += b"".join(piece for id_ in banned_ids if len(piece := self.pieces[id_]) == 1)
+        smaller.spell = lru_cache(maxsize=256)(smaller._spell)
+        return smaller
+
     def usual_spelling(self, data: bytes) -> list[int]:
         return self._tokenizer.spell(data)
+
+    def spellable_bytes(self, data: bytes) -> int:
+        """The length of the longest start that tokens can be found for."""
+        if self.surely_fits(data, len(data)):
+            return len(data)
+        reached = {0}
+        for start in range(len(data)):
+            if start in reached:
+                reached.update(end for end, _ in self._tokens_at(data, start))
+        return max(reached)
+
+    def ids_matching(self, folded: re.Pattern[str], exact: re.Pattern[str]) -> list[int]:
+        """The tokens whose text has a match of `exact`, or whose case-folded text has one of `folded`."""
+        texts = enumerate(self._index.texts)
+        return [id_ for id_, (text, lower) in texts if folded.search(lower) or exact.search(text)]
 
     def surely_fits(self, data: bytes, tokens: int) -> bool:
         return len(data) <= tokens and len(data.translate(None, self._missing)) == len(data)
 
     def ids_starting_with(self, start: bytes) -> NDArray[np.intp]:
-        pieces, ids = self._sorted
+        pieces, ids = self._index.ordered
         span = starting_with(pieces, start)
         return ids[span.start : span.stop]
 
     def ids_agreeing_with(self, text: bytes) -> list[int]:
         """The tokens that `text` starts with, and those that start with it."""
-        inside = (self._by_bytes.get(text[:end]) for end in range(1, min(len(text), self._longest + 1)))
-        return [*(id_ for id_ in inside if id_ is not None), *self.ids_starting_with(text).tolist()]
+        return [*(id_ for _, id_ in self._tokens_at(text, 0)), *self.ids_starting_with(text).tolist()]
 
     def _spell(self, data: bytes) -> list[int] | None:
         """The tokenizer's own spelling, which the model knows best, unless another has fewer tokens."""
         usual = self._tokenizer.spell(data)
+        if not self.banned_ids.isdisjoint(usual):
+            return self._fewest(data)
         whole = sum(len(self.pieces[id_]) for id_ in usual) == len(data)
-        fewest = self._fewest(data) if len(data) <= _MAX_OPTIMISED_BYTES and self._longest > 1 else None
+        fewest = self._fewest(data) if len(data) <= _MAX_OPTIMISED_BYTES and self._index.longest > 1 else None
         return usual if whole and (fewest is None or len(usual) <= len(fewest)) else fewest
 
     def _fewest(self, data: bytes) -> list[int] | None:
         # best[n]: (the tokens that data[n:] takes, the first of them, where that one ends)
         best = [(UNSPELLABLE, 0, 0)] * len(data) + [(0, 0, 0)]
         for start in reversed(range(len(data))):
-            for end in range(
-                start + 1, min(len(data), start + self._reach.get(data[start : start + 2], 1)) + 1
-            ):
-                if best[end][0] < best[start][0] and (id_ := self._by_bytes.get(data[start:end])) is not None:
+            for end, id_ in self._tokens_at(data, start):
+                if best[end][0] < best[start][0]:
                     best[start] = best[end][0] + 1, id_, end
         if best[0][0] >= UNSPELLABLE:
             return None
@@ -73,23 +102,42 @@ class Lexicon:
             tokens.append(id_)
         return tokens
 
-    @cached_property
-    def _by_bytes(self) -> dict[bytes, int]:
-        return {piece: id_ for id_, piece in enumerate(self.pieces) if piece}
+    def _tokens_at(self, data: bytes, start: int) -> Iterator[tuple[int, int]]:
+        """(where it ends, its id) for each token that can stand at `start`."""
+        by_bytes, reach = self._index.by_bytes, self._index.reach.get(data[start : start + 2], 1)
+        for end in range(start + 1, min(len(data), start + reach) + 1):
+            if (id_ := by_bytes.get(data[start:end])) is not None and id_ not in self.banned_ids:
+                yield end, id_
+
+
+class _Index:
+    """Each part is built when it is first needed."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces = pieces
 
     @cached_property
-    def _reach(self) -> dict[bytes, int]:
+    def by_bytes(self) -> dict[bytes, int]:
+        return {piece: id_ for id_, piece in enumerate(self._pieces) if piece}
+
+    @cached_property
+    def reach(self) -> dict[bytes, int]:
         """The longest token for each two first bytes."""
-        return {piece[:2]: len(piece) for piece in sorted(self.pieces, key=len)}
+        return {piece[:2]: len(piece) for piece in sorted(self._pieces, key=len)}
 
     @cached_property
-    def _longest(self) -> int:
-        return max(map(len, self.pieces))
+    def longest(self) -> int:
+        return max(map(len, self._pieces))
 
     @cached_property
-    def _sorted(self) -> tuple[list[bytes], NDArray[np.intp]]:
-        ids = sorted(range(len(self.pieces)), key=self.pieces.__getitem__)
-        return [self.pieces[id_] for id_ in ids], np.array(ids, np.intp)
+    def ordered(self) -> tuple[list[bytes], NDArray[np.intp]]:
+        ids = sorted(range(len(self._pieces)), key=self._pieces.__getitem__)
+        return [self._pieces[id_] for id_ in ids], np.array(ids, np.intp)
+
+    @cached_property
+    def texts(self) -> list[tuple[str, str]]:
+        """Each token's text, as it is and case-folded."""
+        return [(text := piece.decode(errors="surrogateescape"), text.casefold()) for piece in self._pieces]
 
 
 class _Adapter:

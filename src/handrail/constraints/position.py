@@ -73,6 +73,61 @@ class Position:
         """Only whitespace has come for too long."""
         return False
 
+    @property
+    def suspect_bytes(self) -> int:
+        """How many of the last bytes could be the start of a banned phrase."""
+        return 0
+
+    def banned_with(self, data: bytes) -> int:
+        """If `data` completes a banned phrase, how many of its bytes are written already."""
+        return 0
+
+
+class Wrapped(Position):
+    """Answers as the position inside it does. A subclass says how to step and how to end."""
+
+    __slots__ = ("inner",)
+    inner: Position
+
+    @property
+    def decisive(self) -> bool:  # type: ignore[override]
+        return self.inner.decisive
+
+    @property
+    def complete(self) -> bool:
+        return self.inner.complete
+
+    @property
+    def finished(self) -> bool:
+        return self.inner.finished
+
+    def dictated(self) -> tuple[bytes, bool]:
+        return self.inner.dictated()
+
+    def capped(self, byte: int) -> bool:
+        return self.inner.capped(byte)
+
+    def pointer(self, wanted: int) -> str:
+        return self.inner.pointer(wanted)
+
+    def decided_by(self, byte: int) -> list[str]:
+        return self.inner.decided_by(byte)
+
+    def breaks_before(self, byte: int) -> bool:
+        return self.inner.breaks_before(byte)
+
+    @property
+    def settled(self) -> bool:
+        return self.inner.settled
+
+    @property
+    def looping(self) -> bool:
+        return self.inner.looping
+
+    @property
+    def stalling(self) -> bool:
+        return self.inner.stalling
+
 
 class Prefixed(Position):
     """A place before the end of a demanded start. Past that, the inner position stands alone."""

@@ -1,45 +1,58 @@
 """What a job needs from its constraint and its options."""
 
+import json
 import threading
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from handrail.constraints.bans import Avoiding, Bans
 from handrail.constraints.compiler import Constraint
-from handrail.constraints.guide import Guide
+from handrail.constraints.guide import Guide, NoAnswerError, Rules
 from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.matcher import Matcher
 from handrail.constraints.position import Position, Prefixed
 from handrail.errors import ConstraintError
+from handrail.options import Settings
 from handrail.text.stops import Stops
-from handrail.types import Settings
 
 
 def guide_for(
-    constraint: Constraint[Any] | None, settings: Settings, budget: int, lexicon: Lexicon
+    constraint: Constraint[Any] | None,
+    settings: Settings,
+    rules: Rules,
+    lexicon: Lexicon,
+    banned_texts: Sequence[str] = (),
 ) -> Guide | None:
     """None for free text. Raises `ConstraintError` if no valid answer can be given."""
     prefixes = [prefix.encode() for prefix in settings.prefix]
-    close, guard = settings.on_budget == "close", settings.loop_guard
-    if constraint is None:
-        start = Prefixed(Position(), prefixes)
-        return (
-            Guide(start, None, lexicon, threading.RLock(), budget, close=close, guard=False)
-            if prefixes
-            else None
-        )
-    compiled = constraint._compiled
-    possible = [prefix for prefix in prefixes if compiled.replay(prefix)[0] == len(prefix)]
-    if prefixes and not possible:
-        raise ConstraintError("No valid answer starts with any of the prefixes.")
-    position = Prefixed(compiled.start(), possible) if possible else compiled.start()
-    return Guide(
-        position,
-        Matcher(compiled.lark, lexicon.inner),
-        lexicon,
-        compiled.lock,
-        budget,
-        close=close,
-        guard=guard,
-    )
+    has_phrases = bool(settings.banned_strings or banned_texts)
+    if constraint is None and not (prefixes or has_phrases or rules.healed_id is not None):
+        return None
+    compiled = constraint._compiled if constraint else None
+    position = compiled.start() if compiled else Position()
+    if has_phrases or lexicon.banned_ids:
+        in_json = compiled is not None and compiled.is_json
+        bans = Bans(_forms(settings.banned_strings, in_json), _forms(banned_texts, in_json), lexicon)
+        position, rules = Avoiding(position, bans), replace(rules, tainted_ids=bans.ids)
+    if prefixes:
+        possible = [each for each in prefixes if not compiled or compiled.replay(each)[0] == len(each)]
+        if not possible:
+            raise ConstraintError("No valid answer starts with any of the prefixes.")
+        position = Prefixed(position, possible)
+    try:
+        if compiled is None:
+            return Guide(position, None, lexicon, threading.RLock(), replace(rules, guard=False))
+        rules = replace(rules, stop_ids=rules.stop_ids | lexicon.stop_ids)
+        return Guide(position, Matcher(compiled.lark, lexicon.inner), lexicon, compiled.lock, rules)
+    except NoAnswerError:
+        demands = {
+            "starts with any of the prefixes": prefixes,
+            "is free of banned_strings": settings.banned_strings,
+            "does without what logit_bias bans": lexicon.banned_ids or banned_texts,
+        }
+        unmet = " and ".join(demand for demand, made in demands.items() if made)
+        raise ConstraintError(f"No valid answer {unmet}.") from None
 
 
 def stops_for(constraint: Constraint[Any] | None, settings: Settings) -> Stops | None:
@@ -51,3 +64,8 @@ def stops_for(constraint: Constraint[Any] | None, settings: Settings) -> Stops |
         return constraint is None or constraint.accepts(text.decode(errors="replace"))
 
     return Stops(settings.stop, may_end) if settings.stop else None
+
+
+def _forms(phrases: Sequence[str], in_json: bool) -> list[str]:
+    escaped = [json.dumps(phrase, ensure_ascii=False)[1:-1] for phrase in phrases if in_json]
+    return list(dict.fromkeys([*phrases, *escaped]))

@@ -1,67 +1,65 @@
 """One question on its way through the engine."""
 
 import math
-import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from handrail.constraints.guide import Guide
+from handrail.engine.answer import Answer, Step
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
 from handrail.errors import HandrailError
-from handrail.text.stops import Stops
-from handrail.types import FinishReason, Settings, Usage
+from handrail.options import Settings
+from handrail.sampling.logprobs import Score
+from handrail.sampling.sampler import Sampler
+from handrail.types import FinishReason, Usage
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    token_ids: Sequence[int]
-    forced: Sequence[bool]
+    steps: Sequence[Step]
     usage: Usage
     finish_reason: FinishReason
     #: Whether the text satisfies the constraint.
     complete: bool = True
     failure: HandrailError | None = None
     shortened: Sequence[str] = ()
-    #: Where a stop string cuts the text.
-    text_bytes: int | None = None
+    stop_string: str | None = None
+
+    @property
+    def token_ids(self) -> list[int]:
+        return [step.id for step in self.steps]
 
 
 class Job:
-    """After it is submitted, only the engine's thread touches a job, except `cancelled` and `future`."""
+    """Once it is submitted, other threads may use only `cancelled`, `future` and committed tokens."""
 
     def __init__(
         self,
         prompt: Sequence[int],
         settings: Settings,
-        budget: int,
-        guide: Guide | None = None,
-        stops: Stops | None = None,
+        sampler: Sampler,
+        answer: Answer,
         created_at: float | None = None,
     ) -> None:
-        self.settings = settings
-        self.guide = guide
-        self.stops = stops
-        self.seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        self.settings, self.sampler, self.answer = settings, sampler, answer
         self.prompt_length = len(prompt)
-        self.budget = budget
         self.future: Future[Outcome] = Future()
         self.future.set_running_or_notify_cancel()  # Cancelling goes through `cancelled`, to get a ledger.
         self.cancelled = False
+        #: Called on the engine's thread when more tokens are committed. It must not block.
+        self.on_tokens: Callable[[], None] = lambda: None
 
         #: The prompt, then the answer so far.
         self.tokens = list(prompt)
-        self.forced: list[bool] = []
+        #: One for each token of the prompt after the first, if they are asked for.
+        self.prompt_scores: list[Score] = []
         #: The cached nodes of the first tokens. Those beyond it have yet to go through the model.
         self.path: list[Node] = []
         self.drafter = Drafter()
         #: Lowered whenever tokens are taken back, to the number that stayed.
         self.unchanged = 0
-        self.text_bytes: int | None = None
-        #: Set once the answer is whole.
-        self.ending: FinishReason | None = None
 
         #: (submission, place within it): the lower, the older.
         self.order = (0, 0)
@@ -81,7 +79,7 @@ class Job:
 
     @property
     def output_tokens(self) -> int:
-        return len(self.forced)
+        return len(self.answer)
 
     @property
     def unread(self) -> int:
@@ -91,16 +89,32 @@ class Job:
     def reading(self) -> bool:
         return len(self.path) < self.prompt_length
 
-    def follow_guide(self) -> int:
-        """Copy the guide's answer. Returns how many of its tokens were here already."""
-        assert self.guide is not None
-        kept = self.guide.low_water
-        if kept < self.output_tokens:
+    @property
+    def unscored(self) -> int | None:
+        """The position of the first token that still needs the logits before it."""
+        if self.settings.prompt_logprobs is not None and len(self.prompt_scores) + 1 < self.prompt_length:
+            return len(self.prompt_scores) + 1
+        left = len(self.answer) - self.answer.scored
+        return len(self.tokens) - left if left else None
+
+    @property
+    def wanted_rows(self) -> range:
+        """The positions whose logits are needed next. They are computed even if they are cached."""
+        unscored, last = self.unscored, len(self.tokens) - 1
+        if self.answer.ending:  # An answer that is forced from start to end needs only its prompt read.
+            last = max(self.prompt_length - 1, 0 if self.answer.scored == len(self.answer) else last - 1)
+        return range(last if unscored is None else unscored - 1, last + 1)
+
+    @property
+    def finished(self) -> bool:
+        return self.answer.ending is not None and self.read_at is not None and self.unscored is None
+
+    def follow_answer(self) -> None:
+        """Bring `tokens` up to date."""
+        kept = self.answer.review()
+        if self.prompt_length + kept < len(self.tokens):
             self.unchanged = min(self.unchanged, self.prompt_length + kept)
-        self.tokens[self.prompt_length + kept :] = self.guide.tokens[kept:]
-        self.forced[kept:] = self.guide.forced[kept:]
-        self.guide.low_water = len(self.guide.tokens)
-        return kept
+        self.tokens[self.prompt_length + kept :] = self.answer.written.ids[kept:]
 
     def record_pass(self, computed: range, started_at: float, ended_at: float) -> None:
         """Enter a pass in the ledger. It computed the tokens at the positions `computed`."""
@@ -116,31 +130,27 @@ class Job:
             self.read_at = ended_at
 
     def outcome(self, reason: FinishReason, failure: HandrailError | None = None) -> Outcome:
-        now, guide = time.perf_counter(), self.guide
+        now, answer, guide = time.perf_counter(), self.answer, self.answer.guide
         started_at, read_at = self.started_at or now, self.read_at or now
         # A job that ended before its prompt was read has no answer, not even a forced start.
-        written = self.output_tokens if self.read_at else 0
+        steps = answer.steps(0, min(answer.scored, len(answer)) if self.read_at else 0)
         prompt_tokens = min(self.reached, self.prompt_length)
         usage = Usage(
             prompt_tokens=prompt_tokens,
             cached_tokens=prompt_tokens - self.computed_prompt_tokens,
-            output_tokens=written,
-            forced_tokens=sum(self.forced[:written]),
+            output_tokens=len(steps),
+            forced_tokens=sum(step.forced for step in steps),
             accepted_draft_tokens=self.drafter.accepted,
             rejected_draft_tokens=self.drafter.rejected,
-            discarded_tokens=guide.discarded_tokens if guide else 0,
+            discarded_tokens=answer.written.discarded_tokens,
             recomputed_tokens=self.recomputed_tokens,
             forward_passes=self.forward_passes,
             queue_seconds=started_at - self.created_at,
             prefill_seconds=read_at - started_at,
             generate_seconds=now - read_at,
         )
-        stopped = self.text_bytes is not None
-        complete = failure is None and (stopped or guide is None or guide.complete)
+        complete = failure is None and (answer.cut is not None or guide is None or guide.complete)
         shortened = list(guide.shortened) if guide else []
-        if guide and complete and (stopped or not guide.finished):  # Valid, but it might have gone on.
+        if guide and complete and (answer.cut or not guide.finished):  # Valid, but it might have gone on.
             shortened = list(dict.fromkeys([*shortened, ""]))
-        answer = self.tokens[self.prompt_length :][:written]
-        return Outcome(
-            answer, self.forced[:written], usage, reason, complete, failure, shortened, self.text_bytes
-        )
+        return Outcome(steps, usage, reason, complete, failure, shortened, answer.cut and answer.cut[1])

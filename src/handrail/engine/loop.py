@@ -28,7 +28,7 @@ class Engine:
         self._scheduler.add(jobs)
         for job in jobs:
             try:
-                begin(job, self._backend.tokenizer.vocabulary)
+                begin(job)
             except Exception as error:
                 self._finish(job, "error", _explained(error, "Starting the answer"))
 
@@ -49,8 +49,10 @@ class Engine:
                 continue
             if (spent := time.thread_time() - started_at) > _SLOW_STEP_SECONDS:
                 job.rests_until = time.perf_counter() + 2 * spent
-            if job.ending:
-                self._finish(job, job.ending)
+            if job.finished and job.answer.ending:
+                self._finish(job, job.answer.ending)
+            elif job.read_at and job.answer.commit():
+                job.on_tokens()
 
     def clear_cache(self) -> None:
         self._cache.clear()

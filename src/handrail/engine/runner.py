@@ -34,6 +34,8 @@ class Runner:
         self.check_process()
         if self._closed:
             raise ClosedError(self._closed)
+        if threading.current_thread() is self._thread:
+            raise GenerationError("A logits processor cannot use its own model, which is waiting for it.")
 
     def submit(self, jobs: Sequence[Job]) -> None:
         """The jobs enter the engine together."""

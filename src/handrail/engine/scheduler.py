@@ -29,7 +29,7 @@ class Plan:
     batch: Pass = field(default_factory=Pass)
     #: The positions that the pass computes for each job.
     computed: dict[Job, range] = field(default_factory=dict)
-    #: For each job that draws a token: its place in the pass's logits, and then that of each draft.
+    #: For each job that gets logits, their places in the pass's. They are for the end of its path.
     answering: dict[Job, list[int]] = field(default_factory=dict)
     drafts: dict[Job, list[int]] = field(default_factory=dict)
     #: Tokens that were cached already, and are computed again only for their logits.
@@ -124,7 +124,7 @@ class Scheduler:
             return False
         _, shared = self.cache.match(job.tokens)
         # Leave each running job some cells to answer in, so that preemption stays rare.
-        reserved = sum(other.unread + min(16, other.budget) for other in self._running)
+        reserved = sum(other.unread + min(16, other.answer.budget) for other in self._running)
         fits = len(job.tokens) - shared + reserved <= self.cache.available
         return fits and self.cache.pinned - shared <= self._limits.foreign_tokens
 
@@ -136,15 +136,12 @@ class Scheduler:
         batch, cache = plan.batch, self.cache
         if len(batch) >= until_size or job not in self._running:
             return
-        before = len(job.path)
-        # The last token gives the logits, so it is computed even if it is cached. An answer that is
-        # forced from start to end needs only its prompt read.
-        last = (job.prompt_length if job.ending else len(job.tokens)) - 1
-        while len(job.path) < last and cache.follow(job.path, job.tokens[len(job.path)]):
+        before, rows = len(job.path), job.wanted_rows
+        while len(job.path) < rows.start and cache.follow(job.path, job.tokens[len(job.path)]):
             pass
         start = len(job.path)
-        while len(job.path) <= last and len(batch) < until_size and self._find_cell(job, plan):
-            self._add(job, job.tokens[len(job.path)], plan, logits=len(job.path) == last)
+        while len(job.path) < rows.stop and len(batch) < until_size and self._find_cell(job, plan):
+            self._add(job, job.tokens[len(job.path)], plan, logits=len(job.path) in rows)
         if len(job.path) > start:
             plan.computed[job] = range(start, len(job.path))
             job.last_pass = self._passes
@@ -153,9 +150,10 @@ class Scheduler:
 
     def _draft(self, job: Job, plan: Plan) -> None:
         room = (min(DRAFT_PASS_TOKENS, self._limits.pass_tokens) - len(plan.batch), self.cache.available)
-        most = min(*room, job.budget - job.output_tokens - 1)
-        if most > 0 and not job.ending and (draft := job.drafter.propose(job.tokens, most)):
-            plan.drafts[job] = draft[: job.guide.legal_run(draft)] if job.guide else draft
+        answer = job.answer
+        most = 0 if answer.ending or job.unread else min(*room, answer.budget - len(answer) - 1)
+        if most > 0 and (draft := job.drafter.propose(job.tokens, most)):
+            plan.drafts[job] = draft[: answer.guide.legal_run(draft)] if answer.guide else draft
             for token in plan.drafts[job]:
                 self._add(job, token, plan, logits=True)
 

@@ -1,4 +1,4 @@
-"""Drawing one token. A draw depends only on the logits, the seed, the position and the retry."""
+"""Drawing one token. A draw depends only on the logits, the seed, the sample, the position and the retry."""
 
 import hashlib
 
@@ -6,16 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def uniform(seed: int, position: int, retry: int = 0) -> float:
+def uniform(seed: int, position: int, retry: int = 0, sample: int = 0) -> float:
     """A number in [0, 1). No state is kept, so neither batching nor preemption can shift it."""
-    digest = hashlib.blake2b(f"{seed:x}@{position}#{retry}".encode(), digest_size=8).digest()
-    return (int.from_bytes(digest) >> 11) / 2**53
+    key = f"{seed:x}@{position}#{retry}" + (f"/{sample}" if sample else "")
+    return (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest()) >> 11) / 2**53
 
 
-def draw(logits: NDArray[np.float32], temperature: float, chance: float) -> int:
-    """The index at `chance` in the cumulative softmax; at temperature 0, the best one."""
-    if temperature == 0:
-        return int(logits.argmax())
+def weigh(logits: NDArray[np.float32], temperature: float) -> NDArray[np.float64]:
+    """The softmax, scaled so that the best token has 1."""
+    weights = logits.astype(np.float64)
+    weights -= logits.max()
     with np.errstate(over="ignore"):
-        cumulative = np.exp((logits.astype(np.float64) - logits.max()) / temperature).cumsum()
+        weights /= temperature
+    return np.exp(weights, out=weights)
+
+
+def draw(weights: NDArray[np.float64], chance: float) -> int:
+    """The index at `chance` in the cumulative weights."""
+    cumulative = weights.cumsum()
     return int(np.searchsorted(cumulative, chance * cumulative[-1], side="right"))

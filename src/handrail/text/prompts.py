@@ -31,7 +31,7 @@ class Prompter:
     def __init__(self, tokenizer: Tokenizer, chat_template: str | None = None) -> None:
         if chat_template is not None and "messages" not in str(chat_template):
             raise OptionError("chat_template must be the text of a Jinja template that uses `messages`.")
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         source = chat_template or tokenizer.chat_template
         self._template = ChatTemplate(source, tokenizer.template_variables) if source else None
         self._spellings = sorted(tokenizer.vocabulary.markup, key=len, reverse=True)
@@ -58,11 +58,11 @@ class Prompter:
             raise InputError("A raw prompt gets no template, so it cannot take a system prompt.")
         if isinstance(prompt, Raw):
             require_text(prompt.text, "The prompt", may_be_blank=True)
-            return self._encode(self._split(prompt.text))
+            return self._encode(self.split(prompt.text))
         return self._given_ids(prompt)
 
     def show(self, ids: Sequence[int]) -> str:
-        pieces = self._tokenizer.vocabulary.pieces
+        pieces = self.tokenizer.vocabulary.pieces
         return b"".join(pieces[id_] for id_ in ids).decode(errors="replace")
 
     def _chat(self, messages: list[dict[str, str]], system: str | None) -> list[int]:
@@ -77,7 +77,7 @@ class Prompter:
         _limit(sum(len(message["content"]) for message in messages), "The prompt")
         # Markup in the users' text is hidden while the template runs, and comes back as plain text.
         rendered = self._template.render([{**m, "content": self._hide(m["content"])} for m in messages])
-        return self._encode([self._reveal(p) if isinstance(p, str) else p for p in self._split(rendered)])
+        return self._encode([self._reveal(p) if isinstance(p, str) else p for p in self.split(rendered)])
 
     def _hide(self, text: str) -> str:
         return self._markup.sub(lambda found: f"{self._secret}{self._spellings.index(found[0])}x", text)
@@ -85,15 +85,16 @@ class Prompter:
     def _reveal(self, text: str) -> str:
         return self._hidden.sub(lambda found: self._spellings[int(found[1])], text)
 
-    def _split(self, text: str) -> list[str | int]:
-        markup = self._tokenizer.vocabulary.markup
+    def split(self, text: str) -> list[str | int]:
+        """Text, with the ids of the markup tokens that it spells."""
+        markup = self.tokenizer.vocabulary.markup
         return [markup[part] if n % 2 else part for n, part in enumerate(self._markup.split(text))]
 
     def _encode(self, parts: Sequence[str | int]) -> list[int]:
-        ids = self._tokenizer.encode(parts)
+        ids = self.tokenizer.encode(parts)
         if not ids:
             raise InputError("The prompt is empty.")
-        bos = self._tokenizer.vocabulary.bos_id
+        bos = self.tokenizer.vocabulary.bos_id
         if bos is None:
             return ids
         return [bos, *ids[next((n for n, id_ in enumerate(ids) if id_ != bos), len(ids)) :]]
@@ -105,7 +106,7 @@ class Prompter:
             raise InputError(
                 "A list prompt holds only messages ({role, content}) or only token ids."
             ) from None
-        size = len(self._tokenizer.vocabulary.pieces)
+        size = len(self.tokenizer.vocabulary.pieces)
         if min(ids) < 0 or max(ids) >= size:
             raise InputError(f"The prompt has a token id outside this model's range, 0 to {size - 1}.")
         return ids

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from handrail.errors import ModelError
-from handrail.types import is_integer
+from handrail.options import is_integer
 
 # Where config.json is silent, `transformers` assumes these, and so must we.
 _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {

@@ -1,0 +1,148 @@
+"""Answers that are read while they are written."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from handrail.api.desk import Desk, Prepared
+from handrail.api.feed import Feed
+from handrail.api.jobs import Job
+from handrail.types import Result, T_co, Token, Update
+
+Item = TypeVar("Item")
+
+
+class _Reader(ABC, Generic[Item]):
+    """Leaving cancels: the `with` block if there is one, and otherwise the loop."""
+
+    def __init__(self, desk: Desk, prepared: Sequence[Prepared]) -> None:
+        self._prepared, self._feed, self._in_block = prepared, Feed(), False
+        for index, each in enumerate(prepared):
+            self._feed.add(index, each)
+        self._jobs = desk.start(prepared)
+        #: For each answer, how many of its tokens the reader has had.
+        self._read = [0] * len(prepared)
+        self._cancel = weakref.finalize(self, _cancel_all, self._jobs)
+
+    @abstractmethod
+    def _item(self, update: Update) -> Item | None:
+        """None ends the stream."""
+
+    def cancel(self) -> None:
+        """End all that is unfinished before the next pass. Results still have exact ledgers."""
+        self._cancel()
+
+    def done(self) -> bool:
+        return all(job.done() for job in self._jobs)
+
+    def __next__(self) -> Item:
+        if (item := self._take(self._feed.next())) is None:
+            raise StopIteration
+        return item
+
+    async def __anext__(self) -> Item:
+        if (item := self._take(await self._feed.next_async())) is None:
+            raise StopAsyncIteration
+        return item
+
+    def __iter__(self) -> Iterator[Item]:
+        try:
+            while (item := self._take(self._feed.next())) is not None:
+                yield item
+        finally:
+            if not self._in_block:
+                self.cancel()
+
+    async def __aiter__(self) -> AsyncIterator[Item]:
+        try:
+            while (item := self._take(await self._feed.next_async())) is not None:
+                yield item
+        finally:
+            if not self._in_block:
+                self.cancel()
+
+    def __enter__(self) -> Self:
+        self._in_block = True
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.cancel()
+        for job in self._jobs if _may_wait(kind) else ():
+            job.result()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.cancel()
+        for job in self._jobs if _may_wait(kind) else ():
+            await job
+
+    def _take(self, update: Update | None) -> Item | None:
+        if update and update.token:
+            self._read[update.index] += 1
+        return self._item(update) if update else None
+
+    def _partial(self, index: int) -> Any:
+        """It keeps step with a reader that has begun, until the stream is over."""
+        if not isinstance(job := self._prepared[index], Job):
+            return None
+        keeps_step = any(self._read) and self._cancel.alive
+        return job._parse(job._tokens()[: self._read[index] if keeps_step else None])
+
+
+class Stream(_Reader[Token], Generic[T_co]):
+    """One answer's tokens, for `for` or `async for`. A failure ends them, and shows in the result."""
+
+    @property
+    def partial(self) -> Any:
+        """The JSON so far as plain data, or None before any. For other answers, the text so far."""
+        return self._partial(0)
+
+    def result(self) -> Result[T_co]:
+        result: Result[T_co] = self._jobs[0].result()
+        self.cancel()
+        return result
+
+    def __await__(self) -> Generator[Any, None, Result[T_co]]:
+        yield from self._jobs[0].__await__()
+        return self.result()
+
+    def _item(self, update: Update) -> Token | None:
+        return update.token
+
+
+class Streams(_Reader[Update]):
+    """The updates of many answers, interleaved as they come."""
+
+    def partial(self, index: int) -> Any:
+        """As `Stream.partial`, for the answer with this index."""
+        return self._partial(index)
+
+    def results(self) -> list[Result[Any]]:
+        try:
+            return [each.result() if isinstance(each, Job) else each for each in self._prepared]
+        finally:
+            self.cancel()
+
+    def __await__(self) -> Generator[Any, None, list[Result[Any]]]:
+        try:
+            for job in self._jobs:
+                yield from job.__await__()
+        finally:
+            self.cancel()
+        return self.results()
+
+    def _item(self, update: Update) -> Update:
+        return update
+
+
+def _cancel_all(jobs: Sequence[Job[Any]]) -> None:
+    for job in jobs:
+        job.cancel()
+
+
+def _may_wait(kind: type[BaseException] | None) -> bool:
+    """Ctrl-C and a cancelled task do not wait for the pass to end."""
+    return kind is None or issubclass(kind, Exception)

@@ -1,0 +1,92 @@
+"""Choosing one token, where the sampler and the guide meet."""
+
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handrail.backends.protocol import Floats
+from handrail.constraints.guide import Guide, Verdict
+from handrail.engine.answer import Answer
+from handrail.errors import GenerationError
+from handrail.options import MAX_ALTERNATIVES
+from handrail.sampling.sampler import Mask, Sampler
+from handrail.sampling.truncation import likeliest
+from handrail.text.tokenizer import Vocabulary
+
+#: After so many refused draws for one token, or so long, the engine writes it itself. Other jobs wait.
+MAX_DRAWS, MAX_DRAW_SECONDS = 48, 1.0
+_THOROUGH_AFTER = 3
+_NOTHING_LEFT = "Every legal token is banned. Loosen logit_bias, min_tokens or the logits processor."
+
+
+def choose(answer: Answer, sampler: Sampler, model_logits: Floats, vocabulary: Vocabulary) -> None:
+    """Add a token to the answer. Under a guide, tokens may be taken back, or the ending written, instead."""
+    written, guide = answer.written, answer.guide
+    logits = sampler.adjust(model_logits, written.ids)
+    if logits is not model_logits and logits.max() == -np.inf:
+        raise GenerationError(_NOTHING_LEFT)
+    if guide:
+        drawn, mask = _draw_guided(guide, sampler, logits, scored=answer.scores_draws)
+    else:
+        drawn, mask = True, None
+        if (token := sampler.draw(logits, None, len(written))) in sampler.stop_ids:
+            written.stop(token)
+        else:
+            written.add(token, vocabulary.answer_bytes(token))
+    if drawn and answer.scores_draws:
+        answer.score_draw(sampler.score(logits, mask, written.ids[-1]))
+
+
+def _draw_guided(guide: Guide, sampler: Sampler, logits: Floats, *, scored: bool) -> tuple[bool, Mask]:
+    """Returns whether a drawn token was taken and, if it is to be `scored`, the tokens that were legal.
+
+    The first draw is made without a mask, as most are legal. Drawing again among the rest is exact, unless
+    the sampler truncates.
+    """
+    position, first_retry = len(guide.written), guide.rewinds * MAX_DRAWS
+    vetted = _vetted(guide, sampler, logits) if sampler.truncates or (scored and not sampler.greedy) else None
+    token, offered, verdict = int(logits.argmax()), False, Verdict.ILLEGAL
+    if not sampler.truncates:
+        token = token if sampler.greedy else sampler.draw(logits, None, position, first_retry)
+        verdict = guide.offer(token) if (offered := guide.allows(token)) else Verdict.ILLEGAL
+    if verdict is Verdict.ILLEGAL:
+        mask = vetted if sampler.truncates and vetted is not None else _mask(guide, sampler, logits)
+        deadline = time.perf_counter() + MAX_DRAW_SECONDS
+        for retry in range(1, MAX_DRAWS):
+            if offered:
+                guide.narrow(mask, token, wanted=True, thoroughly=retry == _THOROUGH_AFTER)
+            if not mask.any() or (offered and time.perf_counter() > deadline):
+                break
+            token, offered = sampler.draw(logits, mask, position, first_retry + retry), True
+            if (verdict := guide.offer(token)) is not Verdict.ILLEGAL:
+                break
+    if verdict not in (Verdict.TAKEN, Verdict.REWOUND):
+        guide.overrule(token, verdict)
+    return verdict is Verdict.TAKEN, vetted
+
+
+def _mask(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
+    legal = guide.mask()
+    mask = legal & (logits > -np.inf)
+    # The guide keeps a way open around the bans that it knows of. It cannot know a hook's.
+    if sampler.hooked and legal.any() and not mask.any() and not guide.complete:
+        raise GenerationError(_NOTHING_LEFT)
+    return mask
+
+
+def _vetted(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
+    """A mask may allow too much. Check its likeliest tokens in full, so that none crowds out a legal one."""
+    mask, passed = _mask(guide, sampler, logits), set[int]()
+    for attempt in range(MAX_DRAWS):
+        if not mask.any():
+            break
+        ids, weights = sampler.candidates(logits, mask)
+        unchecked = [id_ for id_ in ids[likeliest(weights, MAX_ALTERNATIVES)].tolist() if id_ not in passed]
+        refused = [id_ for id_ in unchecked if guide.refuses(id_)]
+        if not refused:
+            break
+        passed.update(unchecked)
+        for n, id_ in enumerate(refused):
+            guide.narrow(mask, id_, wanted=attempt == 0, thoroughly=(attempt, n) == (_THOROUGH_AFTER, 0))
+    return mask

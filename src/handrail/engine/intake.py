@@ -1,0 +1,77 @@
+"""From a prompt, a constraint and settings to jobs. All that can be refused is refused here."""
+
+from typing import Any
+
+from handrail.backends.protocol import Limits
+from handrail.constraints.compiler import Constraint
+from handrail.constraints.guide import Rules
+from handrail.constraints.lexicon import Lexicon
+from handrail.constraints.start import guide_for, stops_for
+from handrail.engine.answer import Answer
+from handrail.engine.job import Job
+from handrail.errors import BudgetError, ContextLengthError
+from handrail.options import Settings
+from handrail.sampling.bias import Bias, check_ids
+from handrail.sampling.sampler import Sampler
+from handrail.text.tokenizer import Tokenizer
+
+
+class Intake:
+    """Any thread may use it."""
+
+    def __init__(self, tokenizer: Tokenizer, limits: Limits) -> None:
+        self._tokenizer, self._limits = tokenizer, limits
+        self._lexicon = Lexicon(tokenizer)
+
+    def check_length(self, prompt: list[int]) -> None:
+        limit = self._limits.sequence_tokens
+        if len(prompt) >= limit:
+            remedy = ", or load the model with more context_tokens" * (limit == self._limits.cache_tokens)
+            raise ContextLengthError(
+                f"The prompt has {len(prompt)} tokens, and the context holds {limit} for prompt and answer "
+                f"together. Shorten the text{remedy}."
+            )
+
+    def heals(self, prompt: list[int]) -> bool:
+        """Whether some token is a longer form of the prompt's last."""
+        end = self._lexicon.pieces[prompt[-1]]
+        return len(prompt) > 1 and bool(end) and len(self._lexicon.ids_starting_with(end)) > 1
+
+    def jobs(
+        self,
+        prompt: list[int],
+        constraint: Constraint[Any] | None,
+        settings: Settings,
+        created_at: float | None = None,
+    ) -> list[Job]:
+        """One for each sample."""
+        self.check_length(prompt)
+        vocabulary, limit = self._tokenizer.vocabulary, self._limits.sequence_tokens
+        check_ids("stop_ids", settings.stop_ids, len(vocabulary.pieces))
+        stop_ids = frozenset([*settings.stop_ids, *(() if settings.ignore_eos else vocabulary.stop_ids)])
+        bias = Bias(settings.logit_bias, self._tokenizer)
+        healed_id = (
+            prompt[-1] if settings.token_healing and settings.max_tokens and self.heals(prompt) else None
+        )
+        prompt = prompt if healed_id is None else prompt[:-1]
+        budget = min(settings.max_tokens, limit - len(prompt))
+        rules = Rules(
+            budget, settings.on_budget == "close", settings.loop_guard, stop_ids, healed_id=healed_id
+        )
+        lexicon, jobs = self._lexicon.without(bias.banned_ids), []
+        for sample in range(settings.n):
+            try:
+                guide = guide_for(constraint, settings, rules, lexicon, bias.banned_texts)
+            except BudgetError as error:
+                if error.needed_tokens <= limit - len(prompt):
+                    raise
+                raise BudgetError(
+                    f"The shortest valid answer needs {error.needed_tokens} tokens, but the prompt has "
+                    f"{len(prompt)} and the context holds {limit}. "
+                    "Shorten the text, or loosen the constraint.",
+                    error.needed_tokens,
+                ) from None
+            answer = Answer(settings, budget, guide, stops_for(constraint, settings))
+            sampler = Sampler(settings, prompt, bias, stop_ids, sample)
+            jobs.append(Job(prompt, settings, sampler, answer, created_at))
+        return jobs

@@ -1,0 +1,38 @@
+"""Log-probabilities of a token and of its alternatives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handrail.sampling.truncation import Indices, Weights, likeliest
+
+#: Stands for minus infinity, which JSON cannot hold. OpenAI uses the same number.
+FLOOR = -9999.0
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    logprob: float
+    #: (id, log-probability), best first.
+    top: tuple[tuple[int, float], ...]
+
+
+def model_score(logits: NDArray[np.float32], token: int, alternatives: int) -> Score:
+    best = logits.max()
+    total = float(best) + float(np.log(np.exp(logits - best).sum(dtype=np.float64)))
+    top = likeliest(logits, alternatives).tolist() if alternatives else []
+    logprob, *others = (max(FLOOR, float(logit) - total) for logit in logits[[token, *top]])
+    return Score(logprob, tuple(zip(top, others, strict=True)))
+
+
+def drawn_score(ids: Indices, weights: Weights, token: int, alternatives: int) -> Score:
+    """Only tokens that could have been drawn are alternatives."""
+    with np.errstate(divide="ignore"):
+        logprobs = np.log(weights / weights.sum())
+    top = [(int(ids[n]), float(logprobs[n])) for n in likeliest(weights, alternatives) if weights[n]]
+    return Score(float(logprobs[ids == token].max(initial=FLOOR)), tuple(top))
+
+
+def certain_score(token: int, alternatives: int) -> Score:
+    return Score(0.0, ((token, 0.0),)[:alternatives])

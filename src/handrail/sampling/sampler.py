@@ -1,0 +1,105 @@
+"""One job's way from logits to a token: bias, penalties and the user's hook; the mask; truncation; a draw."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handrail.errors import GenerationError, first_line
+from handrail.options import Settings
+from handrail.sampling import truncation
+from handrail.sampling.bias import Bias
+from handrail.sampling.draw import draw, uniform, weigh
+from handrail.sampling.logprobs import Score, certain_score, drawn_score
+from handrail.sampling.truncation import Indices, Weights
+
+Logits: TypeAlias = NDArray[np.float32]
+#: The tokens that may be drawn; None for all.
+Mask: TypeAlias = NDArray[np.bool_] | None
+
+
+class Sampler:
+    def __init__(
+        self, settings: Settings, prompt: Sequence[int], bias: Bias, stop_ids: frozenset[int], sample: int = 0
+    ) -> None:
+        self._settings, self._bias, self._sample = settings, bias, sample
+        self.stop_ids = stop_ids
+        self._seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        self._prompt_ids = np.unique(np.array(prompt if settings.repetition_penalty != 1 else [], np.intp))
+        self._penalises = bool(
+            settings.repetition_penalty != 1 or settings.frequency_penalty or settings.presence_penalty
+        )
+        self.hooked = settings.logits_processor is not None
+        self.greedy = settings.temperature == 0 or settings.top_k == 1
+        steps: list[tuple[Callable[[Weights, Any], Indices], float, float]] = [
+            (truncation.top_k, settings.top_k, 0),
+            (truncation.top_p, settings.top_p, 1),
+            (truncation.min_p, settings.min_p, 0),
+            (truncation.typical_p, settings.typical_p, 1),
+        ]
+        self._truncations = [(step, value) for step, value, off in steps if value != off]
+
+    @property
+    def truncates(self) -> bool:
+        """If not, a legal draw without the mask is as good as one with it."""
+        return bool(self._truncations) and not self.greedy
+
+    def adjust(self, logits: Logits, answer: Sequence[int]) -> Logits:
+        """The logits to draw from. The model's own are left as they are."""
+        settings = self._settings
+        too_soon = len(answer) < settings.min_tokens
+        if not (self._bias or self._penalises or too_soon or self.hooked):
+            return logits
+        logits = logits.copy()
+        if self._penalises:
+            self._penalise(logits, answer)
+        self._bias.apply(logits, answer)
+        if too_soon:
+            logits[list(self.stop_ids)] = -np.inf
+        return _processed(settings.logits_processor, logits, answer) if settings.logits_processor else logits
+
+    def draw(self, logits: Logits, mask: Mask, position: int, retry: int = 0) -> int:
+        """Some token in the mask must have a finite logit."""
+        if self.greedy:
+            return int((logits if mask is None else np.where(mask, logits, -np.inf)).argmax())
+        ids, weights = self.candidates(logits, mask)
+        return int(ids[draw(weights, uniform(self._seed, position, retry, self._sample))])
+
+    def candidates(self, logits: Logits, mask: Mask) -> tuple[Indices, Weights]:
+        """The distribution that a draw above temperature 0 is made from."""
+        ids = np.arange(len(logits)) if mask is None else np.flatnonzero(mask)
+        weights = weigh(logits if mask is None else logits[ids], self._settings.temperature)
+        for step, value in self._truncations:
+            kept = np.sort(step(weights, value))  # In the order of ids, which rounding cannot change.
+            ids, weights = ids[kept], weights[kept]
+        return ids, weights
+
+    def score(self, logits: Logits, mask: Mask, token: int) -> Score:
+        alternatives = self._settings.logprobs or 0
+        if self.greedy:
+            return certain_score(token, alternatives)
+        return drawn_score(*self.candidates(logits, mask), token, alternatives)
+
+    def _penalise(self, logits: Logits, answer: Sequence[int]) -> None:
+        settings = self._settings
+        used, counts = np.unique(np.array(answer, np.intp), return_counts=True)
+        if (factor := settings.repetition_penalty) != 1:
+            seen = np.union1d(self._prompt_ids, used)
+            logits[seen] *= np.where(logits[seen] > 0, 1 / factor, factor)
+        logits[used] -= counts * settings.frequency_penalty + settings.presence_penalty
+
+
+def _processed(processor: Callable[..., Any], logits: Logits, answer: Sequence[int]) -> Logits:
+    try:
+        returned = processor(list(answer), logits)
+        changed = logits if returned is None else np.asarray(returned, np.float32)
+    except BaseException as error:  # Even SystemExit may end only this job.
+        reason = f"{type(error).__name__}: {first_line(error)}"
+        raise GenerationError(f"The logits processor raised {reason}") from error
+    if changed.shape != logits.shape or not changed.max() < np.inf:
+        raise GenerationError(
+            f"The logits processor must give {len(logits)} numbers, none of them NaN or plus infinity."
+        )
+    return changed
