@@ -6,6 +6,7 @@ from hypothesis import settings
 import handrail
 from tests import tiny
 from tests.helpers import SMALL_MODEL
+from tests.scripted import START, Scripted, model_of
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -34,3 +35,16 @@ def model():
 def smol(_own_build_cache):
     with handrail.load(SMALL_MODEL) as loaded:
         yield loaded
+
+
+@pytest.fixture
+def write():
+    """write(script, constraint, **options): the result when the model tries to write `script`."""
+    backend = Scripted()
+
+    def ask(script, constraint=None, **options):
+        backend.script = script.encode()
+        return model.ask([START], constraint, **{"max_tokens": 5000, **options})
+
+    with model_of(backend) as model:
+        yield ask

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
@@ -180,3 +181,39 @@ def test_ctrl_c_keeps_finished_rows_and_prints_no_traceback():
         assert json.loads(process.stdout.readline())["id"] == 1
         process.send_signal(signal.SIGINT)
         assert (*process.communicate(timeout=60), process.returncode) == (b"", b"", 130)
+
+
+def test_generate_streams_and_ends_with_its_counts():
+    command = [
+        *COMMAND,
+        "generate",
+        "Go.",
+        "-m",
+        "test:random",
+        "--regex",
+        "[a-z]{20000}",
+        "--max-tokens",
+        "20000",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert 0 < len(os.read(process.stdout.fileno(), 1 << 16)) < 20_000
+        process.kill()
+
+
+def test_generate_takes_the_sampler_flags(cli):
+    status, out, err = cli("generate Go. --max-tokens 3 --logit-bias 70=100 -n 2")
+    assert (status, out) == (0, "FFF\nFFF\n")
+    assert re.search(r"3 output tokens \(0 forced\) at [\d.]+ tokens/s\.\n$", err)
+    _, out, _ = cli("""generate Go. --choice a,b,c --logit-bias '{"97": -100}' --ban B --logprobs 2 --json""")
+    [token] = json.loads(out)["tokens"]
+    assert (token["text"], token["bytes"], len(token["top"])) == ("c", [99], 2)
+    assert cli("generate Go. --logit-bias 999=1")[0] == cli("generate Go. --logit-bias a")[0] == 2
+
+
+def test_a_question_file_takes_samples_and_ids_in_quotes(cli):
+    Path("q.json").write_text(
+        json.dumps([{"prompt": "a", "n": 2, "max_tokens": 1, "logit_bias": {"70": 100}}, "b"])
+    )
+    answers = json.loads(cli("ask call.txt -q q.json")[1])["answers"]
+    assert [(each["id"], each.get("sample")) for each in answers] == [("q1", 0), ("q1", 1), ("q2", None)]
+    assert answers[1]["value"] == "F"

@@ -69,12 +69,13 @@ class Feed:
                 self._collect(index)
         return self._ready.popleft() if self._ready else None
 
-    def next(self) -> Update | None:
-        """None once all results have been given."""
+    def next(self, timeout: float | None = None) -> Update | None:
+        """None once all results have been given, or if no news comes in time."""
         while (update := self.poll()) is None and self._open:
             news = threading.Event()
             self._listen(news.set)
-            news.wait()
+            if not news.wait(timeout):
+                break
         return update
 
     async def next_async(self) -> Update | None:

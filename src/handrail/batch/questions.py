@@ -1,22 +1,22 @@
 """Questions as files give them, and their answers as rows."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from handrail.api.ask import Ask
 from handrail.api.model import Model
 from handrail.api.results import refusal
+from handrail.batch.rows import answer_row
 from handrail.constraints.compiler import compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError, InputError
-from handrail.options import Options, Settings, is_integer, refuse_unknown
+from handrail.options import Options, Settings, bias_from_json, is_integer, refuse_unknown
 from handrail.text.prompts import require_text
 from handrail.types import Result
 
 _CONSTRAINTS = ("schema", "regex", "choice", "grammar")
-_OPTIONS = list(Options.__annotations__)
+_OPTIONS = [name for name in Options.__annotations__ if name != "logits_processor"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,10 @@ class Question:
     #: The question, or why it cannot be asked.
     ask: Ask[Any] | InputError
     system: str | None = None
+
+    @property
+    def samples(self) -> int:
+        return self.ask._settings.n if isinstance(self.ask, Ask) else 1
 
 
 def parse_questions(data: Any, options: Mapping[str, Any], system: str | None = None) -> list[Question]:
@@ -64,36 +68,19 @@ def checked_id(value: Any) -> str | int:
     return value
 
 
-def answer(model: Model, text: str, questions: list[Question]) -> list[Result[Any]]:
+def answer_rows(model: Model, text: str, questions: list[Question]) -> list[dict[str, Any]]:
     """Questions with the same system prompt share their start, so they are asked together."""
-    results = {n: refusal(None, q.ask) for n, q in enumerate(questions) if isinstance(q.ask, InputError)}
+    results: dict[str | None, Iterator[Result[Any]]] = {}
     for system in dict.fromkeys(question.system for question in questions):
-        asks = {n: q.ask for n, q in enumerate(questions) if isinstance(q.ask, Ask) and q.system == system}
-        results.update(zip(asks, model.context(text, system=system).ask_all(asks.values()), strict=True))
-    return [results[n] for n in range(len(questions))]
-
-
-def answer_row(id: str | int | None, result: Result[Any]) -> dict[str, Any]:
-    return {
-        "id": id,
-        "value": None if result.error else result.value,
-        "finish_reason": result.finish_reason,
-        "shortened": result.shortened,
-        "usage": {name: round(value, 4) for name, value in asdict(result.usage).items()},
-        "error": result.error,
-    }
-
-
-def record_row(id: str | int | None, questions: list[Question], results: list[Result[Any]]) -> dict[str, Any]:
-    return {"id": id, "answers": [answer_row(q.id, r) for q, r in zip(questions, results, strict=True)]}
-
-
-def json_line(row: Any) -> str:
-    """Characters that a terminal acts on, or that some readers take for a line break, are escaped."""
-    return json.dumps(row, ensure_ascii=False).translate(_ESCAPES) + "\n"
-
-
-_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029, *range(0xD800, 0xE000))}
+        asks = [q.ask for q in questions if isinstance(q.ask, Ask) and q.system == system]
+        results[system] = iter(model.context(text, system=system).ask_all(asks))
+    return [
+        answer_row(
+            q.id, next(results[q.system]) if isinstance(q.ask, Ask) else refusal(None, q.ask), q.samples
+        )
+        for q in questions
+        for _ in range(q.samples)
+    ]
 
 
 def constraint_of(entry: Mapping[str, Any]) -> object:
@@ -132,7 +119,8 @@ def _options(entry: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(nested, dict):
         raise InputError("'options' must be an object, such as {max_tokens: 64}. For a list, use 'choice'.")
     refuse_unknown(nested, _OPTIONS, "option")
-    return {**nested, **{name: entry[name] for name in _OPTIONS if name in entry}}
+    options = {**nested, **{name: entry[name] for name in _OPTIONS if name in entry}}
+    return {name: bias_from_json(value) if name == "logit_bias" else value for name, value in options.items()}
 
 
 def _system(value: Any) -> str | None:

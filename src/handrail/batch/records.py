@@ -7,7 +7,8 @@ from typing import Any, TextIO
 from handrail.api.model import Model
 from handrail.api.results import refusal
 from handrail.batch import files
-from handrail.batch.questions import Question, answer, checked_id, parse_questions, record_row
+from handrail.batch.questions import Question, answer_rows, checked_id, parse_questions
+from handrail.batch.rows import answer_row
 from handrail.errors import InputError
 from handrail.text.prompts import require_text
 
@@ -35,12 +36,9 @@ def read_records(stream: TextIO, options: Mapping[str, Any], system: str | None)
 
 def answer_record(model: Model, record: Record) -> dict[str, Any]:
     if record.fault is None:
-        return record_row(record.id, record.questions, answer(model, record.transcript, record.questions))
-    refused = [refusal(None, record.fault)] * len(record.questions)
-    return {
-        **record_row(record.id, record.questions, refused),
-        "error": f"Line {record.line}: {record.fault}",
-    }
+        return {"id": record.id, "answers": answer_rows(model, record.transcript, record.questions)}
+    refused = [answer_row(question.id, refusal(None, record.fault)) for question in record.questions]
+    return {"id": record.id, "answers": refused, "error": f"Line {record.line}: {record.fault}"}
 
 
 def _lines(stream: TextIO) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from handrail.batch.files import label, read_data, read_text
-from handrail.batch.questions import Question, answer, parse_questions, record_row
+from handrail.batch.questions import Question, answer_rows, parse_questions
 from handrail.cli import output
 from handrail.cli.options import AnswerFlags, AsJson, ModelFlags, ShowPrompt
 from handrail.errors import InputError
@@ -39,12 +39,11 @@ def ask(
         return
     with model.load() as loaded:
         started = time.perf_counter()
-        row = record_row(
-            "stdin" if text_file == "-" else Path(text_file).stem, asked, answer(loaded, text, asked)
-        )
+        rows = answer_rows(loaded, text, asked)
+        row = {"id": "stdin" if text_file == "-" else Path(text_file).stem, "answers": rows}
         output.print_record(row, time.perf_counter() - started, as_json=as_json)
-    output.report_errors(row["answers"])
-    if any(map(output.failed, row["answers"])):
+    output.report_errors(rows)
+    if any(map(output.failed, rows)):
         raise Exit(1)
 
 

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from typer import Argument, Exit, Option
 
 from handrail.batch.files import label, open_text
-from handrail.batch.questions import json_line
 from handrail.batch.records import answer_record, read_records
+from handrail.batch.rows import json_line
 from handrail.cli import output
 from handrail.cli.options import AnswerFlags, ModelFlags
 from handrail.errors import InputError

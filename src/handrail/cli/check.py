@@ -14,7 +14,7 @@ from rich.text import Text
 from typer import Argument, Exit
 
 from handrail.batch.files import parse_json, read_data
-from handrail.batch.questions import json_line
+from handrail.batch.rows import json_line
 from handrail.cli import output
 from handrail.cli.options import AsJson, DocumentFlags, read_documents, read_schema
 from handrail.constraints.compiler import Constraint, compile

@@ -1,12 +1,16 @@
 """`handrail generate`: one prompt, one answer."""
 
 import sys
-from typing import Annotated
+from collections import defaultdict
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from handrail.api.ask import Ask
+from handrail.api.streams import Streams
 from handrail.batch.files import read_text
-from handrail.batch.questions import answer_row, constraint_of, json_line
+from handrail.batch.questions import constraint_of
+from handrail.batch.rows import answer_row, json_line
 from handrail.cli import output
 from handrail.cli.options import (
     AnswerFlags,
@@ -17,8 +21,9 @@ from handrail.cli.options import (
     read_schema,
 )
 from handrail.constraints.compiler import compile
-from handrail.errors import GenerationError, InputError
+from handrail.errors import InputError
 from handrail.text.prompts import Prompt, Raw, require_text
+from handrail.types import Result, Update
 
 
 def generate(
@@ -37,7 +42,7 @@ def generate(
     model: ModelFlags,
     answers: AnswerFlags,
 ) -> None:
-    """Answer one prompt, freely or under a constraint."""
+    """Stream the answer to one prompt, free or under a constraint."""
     given = {
         "schema": None if schema is None else read_schema(schema),
         "regex": regex,
@@ -52,20 +57,48 @@ def generate(
         prompter = model.prompter()
         output.print_text(prompter.show(prompter.ids(asked)))
         return
-    with model.load() as loaded:
-        result = loaded.ask(asked, compiled, **options)
-    if as_json:
-        sys.stdout.write(json_line(answer_row(None, result)))
-    elif not result.error:
-        output.print_text(result.text)
-    if result.error:
-        raise GenerationError(result.error)
+    with model.load() as loaded, loaded.stream_all([Ask(asked, compiled, **options)]) as stream:
+        if not as_json:
+            _print_in_order(stream)
+        results = stream.results()
+    for result in results if as_json else ():
+        sys.stdout.write(json_line(answer_row(None, result, len(results))))
+    for result in results:
+        _report(result)
+
+
+def _print_in_order(stream: Streams) -> None:
+    """The first answer appears as it is written. Each further one waits for those before it."""
+    waiting: defaultdict[int, list[Update]] = defaultdict(list)
+    turn = 0
+    for update in stream:
+        waiting[update.index].append(update)
+        while turn in waiting:
+            for each in waiting.pop(turn):
+                if each.token:
+                    output.print_text(each.token.text, end="")
+                elif each.result:
+                    output.print_text("", end="\n" if each.result.text or not each.result.error else "")
+                    turn += 1
+
+
+def _report(result: Result[Any]) -> None:
+    usage = result.usage
+    if result._failure:
+        raise result._failure
     if result.shortened:
-        output.say(
-            f"handrail: shortened: {', '.join(pointer or 'the whole answer' for pointer in result.shortened)}"
-        )
+        places = ", ".join(pointer or "the whole answer" for pointer in result.shortened)
+        output.say(f"handrail: shortened: {places}")
     elif result.finish_reason == "length":
-        output.say(f"handrail: the answer was cut at its limit of {result.usage.output_tokens} tokens.")
+        output.say(f"handrail: the answer was cut at its limit of {usage.output_tokens} tokens.")
+    # With one choice or none, an answer is whole as soon as its prompt is read.
+    seconds = usage.generate_seconds + usage.prefill_seconds * (
+        usage.output_tokens - usage.forced_tokens <= 1
+    )
+    output.say(
+        f"{usage.prompt_tokens} prompt tokens in {usage.prefill_seconds:.2f} s; {usage.output_tokens} output "
+        f"tokens ({usage.forced_tokens} forced) at {usage.output_tokens / seconds:.1f} tokens/s."
+    )
 
 
 def _is_grammar(argument: str) -> bool:

@@ -12,7 +12,7 @@ from handrail.api import loading
 from handrail.api.model import Model
 from handrail.batch.files import parse_json, read_data, read_text
 from handrail.errors import InputError
-from handrail.options import DEFAULT_MAX_TOKENS, OnBudget, Settings
+from handrail.options import DEFAULT_MAX_TOKENS, LogprobsMode, OnBudget, Settings, bias_from_json
 from handrail.text.prompts import Prompter
 from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Quantize
 
@@ -49,8 +49,12 @@ def _model(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Model", **more)
 
 
-def _answer(help: str, **more: Any) -> Any:
-    return Option(help=help, rich_help_panel="Answers", **more)
+def _answer(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Answers", **more)
+
+
+def _sampling(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Sampling", **more)
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,11 @@ class AnswerFlags:
     max_tokens: Annotated[
         int | None, _answer("The most tokens in one answer.", show_default=str(DEFAULT_MAX_TOKENS))
     ] = None
-    temperature: Annotated[float | None, _answer("0 takes the likeliest token.", show_default="0")] = None
-    seed: Annotated[int | None, _answer("Makes sampling repeatable.")] = None
+    min_tokens: Annotated[int | None, _answer("No stop token comes before so many tokens.")] = None
     timeout: Annotated[float | None, _answer("Seconds for each answer, waiting included.")] = None
     stop: Annotated[list[str] | None, _answer("End the answer before this text. Repeatable.")] = None
+    stop_ids: Annotated[list[int] | None, _answer("End at this token. Repeatable.", "--stop-id")] = None
+    ignore_eos: Annotated[bool | None, _answer("Go on past the model's own stop.", "--ignore-eos")] = None
     prefix: Annotated[list[str] | None, _answer("The answer starts with one of these. Repeatable.")] = None
     on_budget: Annotated[
         OnBudget | None,
@@ -98,13 +103,52 @@ class AnswerFlags:
     loop_guard: Annotated[
         bool | None, _answer("End a string or list that repeats itself.", show_default="loop-guard")
     ] = None
+    logprobs: Annotated[int | None, _answer("Add tokens to the JSON, with so many alternatives.")] = None
+    logprobs_mode: Annotated[
+        LogprobsMode | None, _answer("The model's own, or those drawn from.", show_default="model")
+    ] = None
+    prompt_logprobs: Annotated[int | None, _answer("The same for the prompt's tokens.")] = None
+    temperature: Annotated[float | None, _sampling("0 takes the likeliest token.", show_default="0")] = None
+    seed: Annotated[int | None, _sampling("Makes sampling repeatable.")] = None
+    n: Annotated[int | None, _sampling("Answers to each prompt.", "--n", "-n", show_default="1")] = None
+    top_k: Annotated[int | None, _sampling("Keep so many of the likeliest tokens.")] = None
+    top_p: Annotated[float | None, _sampling("Keep the likeliest tokens up to this mass.")] = None
+    min_p: Annotated[float | None, _sampling("Keep tokens with this share of the best one's chance.")] = None
+    typical_p: Annotated[float | None, _sampling("Keep the most typical tokens up to this mass.")] = None
+    repetition_penalty: Annotated[float | None, _sampling("Above 1, against tokens seen before.")] = None
+    frequency_penalty: Annotated[float | None, _sampling("Taken off for each use in the answer.")] = None
+    presence_penalty: Annotated[float | None, _sampling("Taken off once for any use in it.")] = None
+    logit_bias: Annotated[
+        list[str] | None,
+        _sampling("An id or text with its bias, or a JSON map. Repeatable.", metavar="KEY=BIAS"),
+    ] = None
+    banned_strings: Annotated[
+        list[str] | None, _sampling("Keep this phrase out. Repeatable.", "--banned-string", "--ban")
+    ] = None
+    token_healing: Annotated[
+        bool | None, _sampling("Let a raw prompt's last token grow.", "--token-healing")
+    ] = None
 
     def options(self) -> dict[str, Any]:
         given = {
             name: value for name, value in asdict(self).items() if name != "system" and value is not None
         }
+        if self.logit_bias:
+            given["logit_bias"] = bias_from_json(
+                dict(pair for each in self.logit_bias for pair in _biases(each))
+            )
         Settings.of(given)
         return given
+
+
+def _biases(argument: str) -> list[tuple[str, Any]]:
+    if argument.lstrip().startswith("{") and argument.rstrip().endswith("}"):
+        return list(parse_json(argument, "--logit-bias").items())
+    key, _, value = argument.rpartition("=")
+    try:
+        return [(key, float(value))]
+    except ValueError:
+        raise InputError("--logit-bias takes an id or a text, '=' and a number, as in Nile=-100.") from None
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

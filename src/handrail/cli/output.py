@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from handrail.batch.questions import json_line
+from handrail.batch.rows import json_line
 
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {code: f"\\u{code:04x}" for code in _CONTROLS if chr(code) not in "\n\t"}
@@ -25,8 +25,8 @@ def say(message: str) -> None:
     print(harmless(" ".join(message.splitlines())), file=sys.stderr)
 
 
-def print_text(text: str) -> None:
-    print(harmless(text) if sys.stdout.isatty() else text)
+def print_text(text: str, end: str = "\n") -> None:
+    print(harmless(text) if sys.stdout.isatty() else text, end=end, flush=True)
 
 
 def print_record(row: Mapping[str, Any], seconds: float, *, as_json: bool) -> None:

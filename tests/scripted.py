@@ -1,5 +1,6 @@
+"""Models whose logits a test decides."""
+
 import numpy as np
-import pytest
 
 from handrail.api.model import Model
 from handrail.backends.random import RandomBackend
@@ -28,14 +29,21 @@ class Scripted(RandomBackend):
         return logits
 
 
-@pytest.fixture
-def write():
-    """write(script, constraint, **options): the result when the model tries to write `script`."""
-    backend = Scripted()
+class Fixed(RandomBackend):
+    """A model with the same chances everywhere. `chances` has a character for each byte."""
 
-    def ask(script, constraint=None, **options):
-        backend.script = script.encode()
-        return model.ask([START], constraint, **{"max_tokens": 5000, **options})
+    def __init__(self, chances, otherwise=0):
+        super().__init__(24_576)
+        with np.errstate(divide="ignore"):
+            self._row = np.log([chances.get(chr(id_), otherwise) for id_ in range(258)], dtype=np.float32)
 
-    with Model("scripted", backend, Prompter(backend.tokenizer)) as model:
-        yield ask
+    def forward(self, batch):
+        return np.tile(self._row, (len(super().forward(batch)), 1))
+
+
+def model_of(backend):
+    return Model("scripted", backend, Prompter(backend.tokenizer))
+
+
+def fixed_model(chances, otherwise=0):
+    return model_of(Fixed(chances, otherwise))

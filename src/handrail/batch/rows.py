@@ -1,0 +1,44 @@
+"""Results as JSON."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from handrail.types import Alternative, Result, Token, Usage
+
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029, *range(0xD800, 0xE000))}
+
+
+def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> dict[str, Any]:
+    """The last three keys are there only if they were asked for."""
+    row = {
+        "id": id,
+        "value": None if result.error else result.value,
+        "finish_reason": result.finish_reason,
+        "shortened": result.shortened,
+        "usage": usage_row(result.usage),
+        "error": result.error,
+    }
+    if samples > 1:
+        row["sample"] = result.sample
+    if any(token.logprob is not None for token in result.tokens):
+        row["tokens"] = list(map(token_row, result.tokens))
+    if result.prompt_logprobs is not None:
+        row["prompt_logprobs"] = list(map(token_row, result.prompt_logprobs))
+    return row
+
+
+def usage_row(usage: Usage) -> dict[str, float]:
+    return {name: round(value, 4) for name, value in asdict(usage).items()}
+
+
+def token_row(token: Token | Alternative) -> dict[str, Any]:
+    row = {"id": token.id, "bytes": list(token.bytes), "text": token.text, "logprob": token.logprob}
+    if isinstance(token, Token):
+        row |= {"top": list(map(token_row, token.top)), "forced": token.forced}
+    return row
+
+
+def json_line(row: Any) -> str:
+    """Characters that a terminal acts on, or that some readers take for a line break, are escaped."""
+    return json.dumps(row, ensure_ascii=False).translate(_ESCAPES) + "\n"

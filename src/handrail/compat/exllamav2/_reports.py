@@ -1,0 +1,94 @@
+"""One job's tokens and result, as the dictionaries that `iterate` gives."""
+
+from typing import Any
+
+import numpy as np
+
+from handrail.api.jobs import Job
+from handrail.compat.exllamav2._job import ExLlamaV2DynamicJob
+from handrail.compat.exllamav2._support import tensor
+from handrail.compat.exllamav2._tokenizer import ExLlamaV2Tokenizer
+from handrail.types import Result, Token
+
+_PAGE_TOKENS = 256
+
+
+class Reporter:
+    def __init__(
+        self, job: ExLlamaV2DynamicJob, work: Job[Any], tokenizer: ExLlamaV2Tokenizer, healed: bool
+    ) -> None:
+        self.job, self.work, self._tokenizer, self._healed = job, work, tokenizer, healed
+        self._count, self._completion = 0, ""
+
+    def started(self) -> dict[str, Any]:
+        return self._report("started")
+
+    def progress(self, tokens: list[Token], result: Result[Any] | None) -> list[dict[str, Any]]:
+        size = len(self.job._prompt)
+        read = [] if self._count else [self._report("prefill", curr_progress=size - 1, max_progress=size - 1)]
+        if result is None:
+            return [*read, self._streamed(tokens)]
+        self.job.is_finished = True
+        stopped = self.work._work.answer.written.stopped
+        report = self._streamed(tokens[:-1] if stopped else tokens)
+        if stopped:
+            report |= {
+                "eos_reason": "stop_token",
+                "eos_triggering_token_id": tokens[-1].id,
+                "eos_triggering_token_str": self._tokenizer._piece(tokens[-1].id),
+                "held": self._tensors(tokens[-1:]),
+            }
+        elif result.finish_reason == "length" or len(result.tokens) == self.job.max_new_tokens + self._healed:
+            report["eos_reason"] = "max_new_tokens"
+        elif result.stop_string is None:
+            report["eos_reason"] = "end_filter"
+        else:
+            report |= {"eos_reason": "stop_string", "eos_triggering_string": result.stop_string}
+        return [*read, report | self._totals(result)]
+
+    def _totals(self, result: Result[Any]) -> dict[str, Any]:
+        usage = result.usage
+        return {
+            "eos": True,
+            "full_completion": self._completion,
+            "new_tokens": usage.output_tokens - self._healed,
+            "prompt_tokens": len(self.job._prompt),
+            "cached_tokens": usage.cached_tokens,
+            "cached_pages": usage.cached_tokens // _PAGE_TOKENS,
+            "time_enqueued": usage.queue_seconds,
+            "time_prefill": usage.prefill_seconds,
+            "time_generate": usage.generate_seconds,
+            "accepted_draft_tokens": usage.accepted_draft_tokens,
+            "rejected_draft_tokens": usage.rejected_draft_tokens,
+            "shortened": result.shortened,
+        }
+
+    def _streamed(self, tokens: list[Token]) -> dict[str, Any]:
+        special = self._tokenizer._vocabulary.special_ids if self.job.decode_special_tokens else ()
+        text = "".join(
+            token.text + self._tokenizer._piece(token.id) * (token.id in special) for token in tokens
+        )
+        self._completion += text
+        return self._report("streaming", text=text, **self._tensors(tokens))
+
+    def _tensors(self, tokens: list[Token]) -> dict[str, Any]:
+        job, first, count = self.job, self._count, len(tokens)
+        self._count += count
+        tensors = {"token_ids": tensor([[token.id for token in tokens]])}
+        if job.return_probs:
+            tensors["token_probs"] = tensor(np.exp([[token.logprob or 0.0 for token in tokens]]), np.float32)
+        if job.return_top_tokens:
+            ids, probs = np.zeros((2, 1, count, job.return_top_tokens))
+            for row, token in enumerate(tokens):
+                ids[0, row, : len(token.top)] = [each.id for each in token.top]
+                probs[0, row, : len(token.top)] = np.exp([each.logprob for each in token.top])
+            tensors |= {"top_k_tokens": tensor(ids), "top_k_probs": tensor(probs, np.float32)}
+        if (logits := self.work._work.answer.logits) is not None:
+            shape = 1, count, self._tokenizer.get_vocab_size()
+            tensors["logits"] = tensor(np.reshape(logits[first : first + count], shape), np.float32)
+        return tensors
+
+    def _report(self, stage: str, **fields: Any) -> dict[str, Any]:
+        job = self.job
+        named = {} if job.identifier is None else {"identifier": job.identifier}
+        return {"job": job, "stage": stage, "eos": False, "serial": job.serial_number, **named, **fields}

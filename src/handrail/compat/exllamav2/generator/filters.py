@@ -1,0 +1,5 @@
+"""The names that ExLlamaV2 has under `exllamav2.generator.filters`, and lm-format-enforcer's filter."""
+
+from handrail.compat.exllamav2 import ExLlamaV2PrefixFilter, ExLlamaV2TokenEnforcerFilter
+
+__all__ = ["ExLlamaV2PrefixFilter", "ExLlamaV2TokenEnforcerFilter"]
