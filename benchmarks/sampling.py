@@ -50,7 +50,7 @@ def errors(name: str, prompt: list[int], results: list[handrail.Result[str]]) ->
         with torch.no_grad():
             logits = reference(torch.tensor([prompt + result.token_ids])).logits[0, len(prompt) - 1 :]
         for row, token in zip(logits.log_softmax(1).numpy(), result.tokens, strict=False):
-            found += [abs(row[each.id] - (each.logprob or 0)) for each in (token, *token.top)]
+            found += [abs(row[token.id] - token.logprob), *(abs(row[t.id] - t.logprob) for t in token.top)]
     return found
 
 
