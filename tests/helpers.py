@@ -83,3 +83,12 @@ def smallest_budget(model, constraint, **options):
     except handrail.BudgetError as error:
         return error.needed_tokens
     return 1
+
+
+def record(**properties):
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }

@@ -31,6 +31,7 @@ class SingleOptions(TypedDict, total=False):
 
     max_tokens: int | None
     min_tokens: int | None
+    think: int | None
     timeout: float | None
     temperature: float | None
     top_k: int | None
@@ -63,6 +64,7 @@ class Options(SingleOptions, total=False):
 # Each option's least and greatest value.
 _WHOLE = {
     "min_tokens": (0, math.inf),
+    "think": (0, math.inf),
     "top_k": (0, math.inf),
     "n": (1, MAX_SAMPLES),
     "logprobs": (0, MAX_ALTERNATIVES),
@@ -85,6 +87,7 @@ class Settings:
 
     max_tokens: int = DEFAULT_MAX_TOKENS
     min_tokens: int = 0
+    think: int | None = None
     timeout: float | None = None
     temperature: float = 0.0
     top_k: int = 0
@@ -134,7 +137,7 @@ class Settings:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         refuse_unknown(options, [f.name for f in fields(cls)], "option")
-        return cls(**{name: value for name, value in options.items() if value is not None})
+        return cls(**{name: _plain(value) for name, value in options.items() if value is not None})
 
     def _check_numbers(self) -> None:
         if not is_integer(self.max_tokens) or self.max_tokens < (self.prompt_logprobs is None):
@@ -150,6 +153,8 @@ class Settings:
                 ):
                     span = f", {least} or more" if most == math.inf else f" from {least} to {most}"
                     raise OptionError(f"{name} must be {kind}{span}.")
+        if self.think and self.token_healing:
+            raise OptionError("token_healing continues the prompt, so it cannot go with think.")
         if self.min_tokens > self.max_tokens:
             raise OptionError(f"min_tokens is above max_tokens, which is {self.max_tokens}.")
 
@@ -171,6 +176,13 @@ def bias_from_json(bias: Any) -> Any:
 
 def is_integer(value: object) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar, as Python's own."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return value
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def _spells_an_id(key: object) -> bool:
@@ -213,6 +225,7 @@ def _bias(given: object) -> dict[int | str, float]:
         raise OptionError("logit_bias must map token ids or texts to numbers.")
     if sum(isinstance(key, str) for key in given) > MAX_BIASED_TEXTS:
         raise OptionError(f"logit_bias takes at most {MAX_BIASED_TEXTS} texts. Give token ids instead.")
+    given = {key: _plain(value) for key, value in given.items()}
     for key, value in given.items():
         is_text = isinstance(key, str) and 0 < len(key) <= MAX_PHRASE_CHARACTERS and _is_unicode(key)
         if not (is_text or _is_id(key)):

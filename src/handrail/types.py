@@ -74,6 +74,8 @@ class Result(Generic[T_co]):
     sample: int = 0
     #: The stop string that ended the answer.
     stop_string: str | None = None
+    #: What a reasoning model wrote first, under `think`.
+    thinking: str = ""
     prompt_logprobs: tuple[Token, ...] | None = field(default=None, repr=False)
     drift: float | None = None
     confidence: Mapping[str, Any] | None = None
@@ -97,10 +99,11 @@ class Result(Generic[T_co]):
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """News of one answer in a stream of many: its next token or, last of all, its result."""
+    """News of one answer among many: its next token, or one of its thinking, or, last of all, its result."""
 
     #: The answer's place in `results()`.
     index: int
     id: str | None
     token: Token | None = None
     result: Result[Any] | None = None
+    thinking: Token | None = None

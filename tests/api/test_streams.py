@@ -143,6 +143,13 @@ def test_partial_keeps_step_with_the_reader(smol):
     assert all(map(value["a"].startswith, begun))
 
 
+def test_partial_never_loses_a_number_or_part_of_a_string(model):
+    with model.stream("Go.", {"const": {"a": -1.5e-7, "b": '"1.'}}) as stream:
+        partials = [stream.partial for _ in stream]
+    assert list(map(len, partials)) == sorted(map(len, partials))
+    assert partials[-3]["b"] == '"1.'
+
+
 def test_many_answers_come_interleaved_and_a_bad_one_fails_alone(smol):
     call = smol.context("Ana lives in Leeds.")
     asks = [Ask("Who?", id="who", min_tokens=9, max_tokens=9), Ask("Bad", {"type": 3}, id="bad")]

@@ -36,6 +36,7 @@ def test_a_bias_map_has_both_spellings_and_warns_of_long_words(smol, tokenize):
     bias, warning = tokenize("cat", "--bias", "-100", "-m", SMALL_MODEL)
     assert (bias, warning) == ({str(smol.tokenizer.encode(word)[0]): -100 for word in ("cat", " cat")}, "")
     assert "'flamingo' is" in tokenize("flamingo", "--bias", "5", "-m", SMALL_MODEL)[1]
+    assert list(tokenize(" 4", "--bias", "5", "-m", SMALL_MODEL)[0]) == [str(*smol.tokenizer.encode("4"))]
     assert tokenize("cat", "--bias", "500", "-m", SMALL_MODEL)[0] == 2
 
 

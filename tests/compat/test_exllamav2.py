@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 import threading
@@ -118,12 +119,14 @@ def test_questions_about_a_call_parse_and_are_counted(folder):
     assert lasts[1]["new_tokens"] == last["new_tokens"]
 
 
-def test_a_parser_gives_back_the_schema_that_it_was_made_from():
-    schema = Order.model_json_schema()
-    assert _filters._constraint(JsonSchemaParser(Order.model_json_schema())) == schema
+def test_a_parser_gives_back_its_schema_with_no_keys_but_those_named():
     inner = {"type": "array", "items": {"const": None}, "uniqueItems": True, "maxProperties": 1}
-    schema = {"type": "object", "properties": {"b": inner, "a": {"enum": [1, {"x": 2}]}}, "required": ["b"]}
-    assert _filters._constraint(JsonSchemaParser(json.loads(json.dumps(schema)))) == schema
+    loose = {"type": "object", "properties": {"b": inner, "a": {"enum": [1, {"x": 2}]}}, "required": ["b"]}
+    for schema in (Order.model_json_schema(), Item.model_json_schema(), loose):
+        given = _filters._constraint(JsonSchemaParser(copy.deepcopy(schema)))
+        for each in (schema, *schema.get("$defs", {}).values()):
+            each["additionalProperties"] = False
+        assert json.loads(json.dumps(given)) == schema
 
 
 def test_each_way_to_end_has_its_reason_and_count(generator):

@@ -7,16 +7,10 @@ from hypothesis import strategies as st
 
 import handrail
 from handrail import Choice, Grammar, Regex
+from tests.helpers import record
 from tests.scripted import fixed_model
 
-
-def record(**properties):
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
+TEXT = {"type": "string"}
 
 
 def test_a_phrase_is_undone_from_its_start_in_any_case(write):
@@ -71,6 +65,24 @@ def test_no_answer_has_a_banned_phrase_and_all_are_valid(constraint, banned, bud
             assert result.error is None
             return
         assert isinstance(constraint, Regex)
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"anyOf": [record(msg=TEXT, x=TEXT), record(answer=TEXT, reason=TEXT)]},
+        Regex("a[a-w]{5}X|b[a-w]{8}"),
+        {"type": "string", "pattern": "^[xy]*$", "minLength": 400},
+    ],
+)
+def test_the_way_around_may_start_long_before_the_ban(model, constraint):
+    result = model.ask("Go.", constraint, banned_strings="x")
+    assert (result.error, "x" in result.text.lower()) == (None, False)
+
+
+def test_a_banned_filler_is_replaced_by_one_that_is_as_cheap(smol):
+    result = smol.ask("Go.", {"type": "string", "minLength": 600}, banned_strings="aa", max_tokens=40)
+    assert (len(result.value) >= 600, "aa" in result.value) == (True, False)
 
 
 def test_a_real_model_finds_no_other_spelling(smol):

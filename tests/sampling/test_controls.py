@@ -74,6 +74,24 @@ def test_a_ban_on_every_legal_token_is_refused(model, options):
         model.ask("Go.", Choice(options), logit_bias={"Y": -100, "N": -100})
 
 
+def test_a_constraint_cannot_spell_a_banned_word_with_other_tokens(smol):
+    question, ban = "What is the capital of France?", {"Paris": -100}
+    assert smol.ask(question, Choice(["Paris", "Rome"]), logit_bias=ban).value == "Rome"
+    assert smol.ask(question, Choice(["Paris", "Parisian"]), logit_bias=ban).value == "Parisian"
+    assert smol.ask(question, {"enum": ["It is Paris.", "Lima"]}, logit_bias=ban).value == "Lima"
+    with pytest.raises(handrail.ConstraintError, match="logit_bias"):
+        smol.ask(question, Choice(["yes", "no"]), logit_bias={"yes": -100, "no": -100})
+
+
+def test_numpy_numbers_will_do(model):
+    options = {
+        "max_tokens": np.int64(1),
+        "temperature": np.float32(1),
+        "logit_bias": {np.int32(70): np.float32(100)},
+    }
+    assert model.ask("Go.", **options).text == "F"
+
+
 def test_the_engine_writes_no_banned_token_either(smol):
     properties = {"story": {"type": "string"}, "year": {"type": "integer"}}
     schema = {"type": "object", "properties": properties, "required": ["story", "year"]}
@@ -92,6 +110,7 @@ def test_stop_ids_end_an_answer_where_it_is_valid_and_add_no_text(write):
 def test_min_tokens_holds_off_the_stop_token_but_not_a_finished_constraint(write):
     assert write("ab", min_tokens=5).token_ids == [97, 98, 0, 0, 0, END]
     assert write("ab", Regex("[ab]+"), min_tokens=5).value == "abaaa"
+    assert write("ab", Regex("[ab]+"), min_tokens=5, ignore_eos=True).value == "abaaa"
     assert write("ab", Regex("[ab]{1,3}"), min_tokens=5).value == "aba"
     assert write("ab", ignore_eos=True, max_tokens=4).token_ids == [97, 98, END, END]
 

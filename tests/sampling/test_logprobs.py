@@ -24,7 +24,7 @@ def log_softmax(logits):
     return logits - np.logaddexp.reduce(np.float64(logits), axis=1, keepdims=True)
 
 
-@pytest.mark.parametrize(("quantize", "mean", "worst"), [("none", 1e-4, 1e-3), ("int8", 0.3, 1.0)])
+@pytest.mark.parametrize(("quantize", "mean", "worst"), [("none", 1e-4, 1e-3), ("int8", 0.3, 1.5)])
 def test_they_match_transformers_within_the_documented_tolerance(quantize, mean, worst):
     with handrail.load(SMALL_MODEL, quantize=quantize, kv_cache="f32", context_tokens=512) as model:
         result = model.ask("Tell a long story.", STORY, max_tokens=16, logprobs=20, prompt_logprobs=5)

@@ -31,11 +31,13 @@ class Desk:
         self.intake = Intake(backend.tokenizer, backend.limits)
         self.runner = Runner(backend)
 
-    def prepare(self, ask: Ask[Any], render: Render, created_at: float | None = None) -> list[Job[Any]]:
-        """A job for each sample."""
+    def prepare(
+        self, ask: Ask[Any], render: Render | list[int], created_at: float | None = None
+    ) -> list[Job[Any]]:
+        """A job for each sample. `render` gives the prompt's ids, or is them."""
         self.runner.check_open()
         created_at = created_at or time.perf_counter()
-        ids = render(ask)
+        ids = render if isinstance(render, list) else render(ask)
         self.intake.check_length(ids)  # Before compiling, which may be slow.
         constraint = None if ask.constraint is None else compile(ask.constraint)
         return [

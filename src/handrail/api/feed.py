@@ -49,12 +49,12 @@ class Feed:
 
     def __init__(self) -> None:
         self._bell = _Bell()
-        #: For each answer whose result is still to come, the number of its tokens that were passed on.
-        self._open: dict[int, tuple[Prepared, int]] = {}
+        #: For each answer without a result yet, how many of its tokens, and of its thinking, were passed on.
+        self._open: dict[int, tuple[Prepared, int, int]] = {}
         self._ready: deque[Update] = deque()
 
     def add(self, index: int, each: Prepared) -> None:
-        self._open[index] = each, 0
+        self._open[index] = each, 0, 0
         ring = partial(self._bell.ring, index)
         if isinstance(each, Job):
             each._work.on_tokens = ring
@@ -91,12 +91,14 @@ class Feed:
         self._bell.call_on_news(wake)
 
     def _collect(self, index: int) -> None:
-        each, sent = self._open[index]
+        each, sent, thought = self._open[index]
         if isinstance(each, Job):
             done = each.done()  # Before the tokens, so that none can come after the result.
             tokens = each._tokens()[sent:]
+            thinking = each._thinking()[thought:]
+            self._ready.extend(Update(index, each._id, thinking=token) for token in thinking)
             self._ready.extend(Update(index, each._id, token) for token in tokens)
-            self._open[index] = each, sent + len(tokens)
+            self._open[index] = each, sent + len(tokens), thought + len(thinking)
             if not done:
                 return
             each = each.result()

@@ -1,6 +1,7 @@
 """A question that has been handed to the engine."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Generator, Sequence
 from typing import Any, Generic
@@ -13,6 +14,8 @@ from handrail.engine import job as engine
 from handrail.engine.runner import Runner
 from handrail.text.tokenizer import Vocabulary
 from handrail.types import Result, T_co, Token
+
+_ESCAPE, _UNFINISHED_NUMBER = re.compile(r"\\."), re.compile(r"(?<=\d)(\.|[eE][-+]?)$")
 
 
 class Job(Generic[T_co]):
@@ -31,7 +34,8 @@ class Job(Generic[T_co]):
         """The engine runs for as long as its `owner` is alive."""
         self._work, self._constraint, self._id, self._sample = work, constraint, id, sample
         self._vocabulary, self._runner, self._owner = vocabulary, runner, owner
-        self._decoder, self._decoding = Decoder(vocabulary), threading.Lock()
+        self._decoder, self._thought_decoder = Decoder(vocabulary), Decoder(vocabulary)
+        self._decoding = threading.Lock()
         self._result: Result[T_co] | None = None
 
     def done(self) -> bool:
@@ -63,7 +67,8 @@ class Job(Generic[T_co]):
                 self._constraint,
                 id=self._id,
                 sample=self._sample,
-                prompt_logprobs=scored_prompt(self._work, self._vocabulary),
+                thinking="".join(token.text for token in self._thinking()),
+                prompt_logprobs=self._scored_prompt(),
             )
         return self._result
 
@@ -86,10 +91,27 @@ class Job(Generic[T_co]):
                 self._decoder.add(answer.steps(known, answer.committed), last=False)
             return self._decoder.tokens
 
+    def _thinking(self) -> Sequence[Token]:
+        """The same for the thought. It is whole before the answer has any."""
+        decoder, work = self._thought_decoder, self._work
+        with self._decoding:
+            if self.done():
+                decoder.add(work.future.result().thought[len(decoder.tokens) :], last=True)
+            elif work.thought:
+                over, thought = work.part is work.answer, work.thought.answer
+                decoder.add(thought.steps(len(decoder.tokens), thought.committed), last=over)
+            return decoder.tokens
+
+    def _scored_prompt(self) -> tuple[Token, ...] | None:
+        """It is whole once there is a token or a result."""
+        return scored_prompt(self._work, self._vocabulary)
+
     def _parse(self, tokens: Sequence[Token]) -> Any:
         text = "".join(token.text for token in tokens)
         if self._constraint is None or not self._constraint._compiled.is_json:
             return text
+        if not _ESCAPE.sub("", text).count('"') % 2:
+            text = _UNFINISHED_NUMBER.sub("", text)
         try:
             return pydantic_core.from_json(text, allow_partial="trailing-strings")
         except ValueError:

@@ -157,7 +157,7 @@ class Context(_Askable):
         self._desk, self._text, self._system = desk, text, system
 
     def _render(self, ask: Ask[Any]) -> list[int]:
-        return self._desk.prompter.ids(about(self._text, ask.prompt), self._system)
+        return self._desk.prompter.ids(about(self._text, ask.prompt), self._system, ask._settings.think)
 
 
 class Model(_Askable):
@@ -193,7 +193,7 @@ class Model(_Askable):
         return f"Model({self.name!r})"
 
     def _render(self, ask: Ask[Any]) -> list[int]:
-        return self._desk.prompter.ids(ask.prompt)
+        return self._desk.prompter.ids(ask.prompt, think=ask._settings.think)
 
 
 def _listed(asks: Iterable[Ask[T]]) -> list[Ask[T]]:

@@ -27,7 +27,7 @@ class _Reader(ABC, Generic[Item]):
 
     @abstractmethod
     def _item(self, update: Update) -> Item | None:
-        """None ends the stream."""
+        """None for an update that the reader does not get."""
 
     def cancel(self) -> None:
         """End all that is unfinished before the next pass. Results still have exact ledgers."""
@@ -37,18 +37,20 @@ class _Reader(ABC, Generic[Item]):
         return all(job.done() for job in self._jobs)
 
     def __next__(self) -> Item:
-        if (item := self._take(self._feed.next())) is None:
-            raise StopIteration
-        return item
+        while update := self._feed.next():
+            if item := self._take(update):
+                return item
+        raise StopIteration
 
     async def __anext__(self) -> Item:
-        if (item := self._take(await self._feed.next_async())) is None:
-            raise StopAsyncIteration
-        return item
+        while update := await self._feed.next_async():
+            if item := self._take(update):
+                return item
+        raise StopAsyncIteration
 
     def __iter__(self) -> Iterator[Item]:
         try:
-            while (item := self._take(self._feed.next())) is not None:
+            while item := next(self, None):
                 yield item
         finally:
             if not self._in_block:
@@ -56,7 +58,7 @@ class _Reader(ABC, Generic[Item]):
 
     async def __aiter__(self) -> AsyncIterator[Item]:
         try:
-            while (item := self._take(await self._feed.next_async())) is not None:
+            while item := await anext(self, None):
                 yield item
         finally:
             if not self._in_block:
@@ -79,10 +81,9 @@ class _Reader(ABC, Generic[Item]):
         for job in self._jobs if _may_wait(kind) else ():
             await job
 
-    def _take(self, update: Update | None) -> Item | None:
-        if update and update.token:
-            self._read[update.index] += 1
-        return self._item(update) if update else None
+    def _take(self, update: Update) -> Item | None:
+        self._read[update.index] += update.token is not None
+        return self._item(update)
 
     def _partial(self, index: int) -> Any:
         """It keeps step with a reader that has begun, until the stream is over."""

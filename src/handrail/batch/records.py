@@ -7,10 +7,10 @@ from typing import Any, TextIO
 from handrail.api.model import Model
 from handrail.api.results import refusal
 from handrail.batch import files
-from handrail.batch.questions import Question, answer_rows, checked_id, parse_questions
-from handrail.batch.rows import answer_row
 from handrail.errors import InputError
 from handrail.text.prompts import require_text
+from handrail.wire.questions import Question, answer_rows, checked_id, parse_questions
+from handrail.wire.rows import answer_row
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from handrail.batch.files import label, read_data, read_text
-from handrail.batch.questions import Question, answer_rows, parse_questions
 from handrail.cli import output
 from handrail.cli.options import AnswerFlags, AsJson, ModelFlags, ShowPrompt
 from handrail.errors import InputError
 from handrail.text.prompts import Prompter, about, require_text
+from handrail.wire.questions import Question, answer_rows, parse_questions
 
 
 def ask(
@@ -67,5 +67,5 @@ def _show_prompts(prompter: Prompter, text: str, questions: list[Question]) -> N
     for question in questions:
         if isinstance(question.ask, InputError):
             raise InputError(f"question {question.id}: {question.ask}")
-        ids = prompter.ids(about(text, question.ask.prompt), question.system)
+        ids = prompter.ids(about(text, question.ask.prompt), question.system, question.ask._settings.think)
         output.print_text(f"--- {question.id}: {len(ids)} tokens ---\n{prompter.show(ids)}")

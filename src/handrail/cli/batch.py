@@ -13,10 +13,10 @@ from typer import Argument, Exit, Option
 
 from handrail.batch.files import label, open_text
 from handrail.batch.records import answer_record, read_records
-from handrail.batch.rows import json_line
 from handrail.cli import output
 from handrail.cli.options import AnswerFlags, ModelFlags
 from handrail.errors import InputError
+from handrail.wire.rows import json_line
 
 
 def batch(

@@ -14,12 +14,12 @@ from rich.text import Text
 from typer import Argument, Exit
 
 from handrail.batch.files import parse_json, read_data
-from handrail.batch.rows import json_line
 from handrail.cli import output
 from handrail.cli.options import AsJson, DocumentFlags, read_documents, read_schema
 from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.schemas.report import findings
 from handrail.errors import ConstraintError, InputError
+from handrail.wire.rows import json_line
 
 _VERDICTS = {
     "exact": "The schema is enforced exactly.",

@@ -9,8 +9,6 @@ from typer import Argument, Option
 from handrail.api.ask import Ask
 from handrail.api.streams import Streams
 from handrail.batch.files import read_text
-from handrail.batch.questions import constraint_of
-from handrail.batch.rows import answer_row, json_line
 from handrail.cli import output
 from handrail.cli.options import (
     AnswerFlags,
@@ -24,6 +22,8 @@ from handrail.constraints.compiler import compile
 from handrail.errors import InputError
 from handrail.text.prompts import Prompt, Raw, require_text
 from handrail.types import Result, Update
+from handrail.wire.questions import constraint_of
+from handrail.wire.rows import answer_row, json_line
 
 
 def generate(
@@ -55,7 +55,7 @@ def generate(
     asked = _prompt(read_text("-") if prompt == "-" else prompt, answers.system, raw)
     if show_prompt:
         prompter = model.prompter()
-        output.print_text(prompter.show(prompter.ids(asked)))
+        output.print_text(prompter.show(prompter.ids(asked, think=answers.think)))
         return
     with model.load() as loaded, loaded.stream_all([Ask(asked, compiled, **options)]) as stream:
         if not as_json:

@@ -16,6 +16,7 @@ from handrail.cli.batch import batch
 from handrail.cli.check import check
 from handrail.cli.generate import generate
 from handrail.cli.options import ModelFlags, with_flags
+from handrail.cli.serve import serve
 from handrail.cli.tokenize import tokenize
 from handrail.errors import HandrailError, InputError, ModelError
 
@@ -51,7 +52,7 @@ def _root(
 def build_app() -> typer.Typer:
     # Typer's own tracebacks would print local variables, and with them transcripts.
     app = typer.Typer(callback=_root, add_completion=False, pretty_exceptions_enable=False)
-    for command in (demo, ask, generate, batch, tokenize, check, prepare):
+    for command in (demo, ask, generate, batch, serve, tokenize, check, prepare):
         app.command()(with_flags(command))
     return app
 

@@ -91,6 +91,7 @@ class AnswerFlags:
         int | None, _answer("The most tokens in one answer.", show_default=str(DEFAULT_MAX_TOKENS))
     ] = None
     min_tokens: Annotated[int | None, _answer("No stop token comes before so many tokens.")] = None
+    think: Annotated[int | None, _answer("Tokens for a reasoning model to think in first.")] = None
     timeout: Annotated[float | None, _answer("Seconds for each answer, waiting included.")] = None
     stop: Annotated[list[str] | None, _answer("End the answer before this text. Repeatable.")] = None
     stop_ids: Annotated[list[int] | None, _answer("End at this token. Repeatable.", "--stop-id")] = None

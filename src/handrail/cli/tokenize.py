@@ -13,7 +13,6 @@ from typer import Argument, Option
 
 from handrail.api.tokenizer import Tokenizer
 from handrail.batch.files import read_text
-from handrail.batch.rows import json_line
 from handrail.cli import output
 from handrail.cli.options import DEFAULT_MODEL, AsJson, ModelFlags
 from handrail.errors import InputError, ModelError, first_line
@@ -21,6 +20,7 @@ from handrail.options import Settings
 from handrail.sampling.bias import spellings
 from handrail.text.openai_names import is_openai_model
 from handrail.text.prompts import require_text
+from handrail.wire.rows import json_line
 
 _COLOURS = ("black on cyan", "black on yellow", "black on green", "black on magenta")
 
@@ -65,6 +65,8 @@ def tokenize(
 
 def _ids_for(word: str, encoding: _Encoding) -> list[int]:
     forms = {text: ids for text, ids in spellings(word, encoding.spell).items() if ids}
+    if word.strip() and forms.get(word, [])[:1] == encoding.spell(" "):  # Never the space for its word.
+        return _ids_for(word[1:], encoding)
     for text, ids in forms.items():
         if len(ids) > 1:
             first = encoding.piece(ids[0]).decode(errors="backslashreplace")

@@ -1,54 +1,68 @@
-"""Keeping phrases and tokens out of an answer, under any constraint."""
+"""Keeping phrases, words and tokens out of an answer, under any constraint."""
 
 import codecs
-import heapq
-import itertools
 import re
-import string
 from collections.abc import Sequence
+from typing import TypeAlias
 
+from handrail.constraints.detours import Detours
 from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.position import Measure, Position, Wrapped
 from handrail.constraints.texts import starting_with
 
-#: The places at which the search for one ending may try other bytes.
-MAX_DETOURS = 400
-_BRANCHES = 3
-_BYTES = bytes(dict.fromkeys([*f'"{string.digits}{string.ascii_letters}'.encode(), *range(256)]))
+#: The end of the text that could grow into a phrase, and the word in progress if it could be a banned one.
+Begun: TypeAlias = tuple[bytes, bytes | None]
+
+
+def is_word(text: bytes) -> bool:
+    return text.isalnum() or (bool(text) and all(byte >= 0x80 or chr(byte).isalnum() for byte in text))
 
 
 class Bans:
-    def __init__(self, any_case: Sequence[str], exact: Sequence[str], lexicon: Lexicon) -> None:
+    def __init__(
+        self, any_case: Sequence[str], exact: Sequence[str], words: Sequence[str], lexicon: Lexicon
+    ) -> None:
+        """Phrases are banned wherever they stand, and `words` only as whole words."""
         self.lexicon = lexicon
         self._any_case, self._exact = (
             re.compile("|".join(map(re.escape, phrases)) or "(?!)")
             for phrases in ([phrase.casefold() for phrase in any_case], exact)
         )
-        self._sorted = sorted(phrase.casefold().encode() for phrase in (*any_case, *exact))
+        self._phrases = sorted(phrase.casefold().encode() for phrase in (*any_case, *exact))
+        self._words = sorted(filter(is_word, (word.strip().encode() for word in words)))
         #: The tokens that hold a whole phrase.
-        self.ids = lexicon.ids_matching(self._any_case, self._exact) if self._sorted else []
-        #: For an ending that ran into a ban, the one that was found in its place.
-        self.detours: dict[bytes, bytes] = {}
+        self.ids = lexicon.ids_matching(self._any_case, self._exact) if self._phrases else []
+        self.detours = Detours()
 
-    def step(self, begun: bytes, byte: int) -> bytes | None:
-        """`begun` is the end of the text that could grow into a phrase. None means that it has."""
-        if not self._sorted:
-            return b""
-        data = begun + bytes([byte])
+    def step(self, begun: Begun, byte: int) -> Begun | None:
+        """None if the byte completes something that is banned."""
+        start, word = begun
+        if not self._words or not is_word(bytes([byte])):
+            if not self.may_end(begun):
+                return None
+            word = b""
+        elif word is not None:
+            word = longer if starting_with(self._words, longer := word + bytes([byte])) else None
+        if not self._phrases:
+            return b"", word
+        data = start + bytes([byte])
         text, used = codecs.utf_8_decode(data, "surrogateescape", False)
         if self._any_case.search(text.casefold()) or self._exact.search(text):
             return None
-        while text and not starting_with(self._sorted, text.casefold().encode(errors="surrogateescape")):
+        while text and not starting_with(self._phrases, text.casefold().encode(errors="surrogateescape")):
             text = text[1:]
-        return text.encode(errors="surrogateescape") + data[used:]
+        return text.encode(errors="surrogateescape") + data[used:], word
+
+    def may_end(self, begun: Begun) -> bool:
+        return not (word := begun[1]) or self._words[starting_with(self._words, word).start] != word
 
 
 class Avoiding(Wrapped):
-    """A place from which only endings count that are free of banned phrases, and need no banned token."""
+    """A place from which only endings count that are free of what is banned."""
 
     __slots__ = ("_bans", "_begun")
 
-    def __init__(self, inner: Position, bans: Bans, begun: bytes = b"") -> None:
+    def __init__(self, inner: Position, bans: Bans, begun: Begun = (b"", b"")) -> None:
         self.inner, self._bans, self._begun = inner, bans, begun
 
     def step(self, byte: int) -> "Avoiding | None":
@@ -58,64 +72,36 @@ class Avoiding(Wrapped):
         return Avoiding(inner, self._bans, begun)
 
     @property
+    def complete(self) -> bool:
+        return self.inner.complete and self._bans.may_end(self._begun)
+
+    @property
     def suspect_bytes(self) -> int:
-        return len(self._begun)
+        return _length(self._begun)
 
     def banned_with(self, data: bytes) -> int:
         begun = self._begun
         for count, byte in enumerate(data):
             if (after := self._bans.step(begun, byte)) is None:
-                return max(0, len(begun) - count)
+                return max(0, _length(begun) - count)
             begun = after
         return 0
 
     def ending(self, measure: Measure = len) -> bytes | None:
         usual = self.inner.ending(measure)
-        if usual is None or self._clear_bytes(usual) == len(usual):
+        if usual is None or self.fault(usual) is None:
             return usual
-        known = self._bans.detours.get(usual)
-        if known and self._clear_bytes(known) == len(known) and (end := self.feed(known)) and end.complete:
-            return known
-        if (found := self._detour(usual)) is not None:
-            self._bans.detours[usual] = found
-        return found
+        return self._bans.detours.around(self, usual, measure)
 
-    def _clear_bytes(self, ending: bytes, head: bytes = b"") -> int:
-        """How much of an ending can be written from here. It shares its tokens with `head`."""
-        clear, begun = self._bans.lexicon.spellable_bytes(head + ending) - len(head), self._begun
-        for count, byte in enumerate(ending[: max(0, clear)]):
+    def fault(self, ending: bytes, head: bytes = b"") -> int | None:
+        """Where an ending runs into a ban. It shares its tokens with `head`, so that can be before it."""
+        spellable, begun = self._bans.lexicon.spellable_bytes(head + ending) - len(head), self._begun
+        for count, byte in enumerate(ending[: max(0, spellable)]):
             if (after := self._bans.step(begun, byte)) is None:
                 return count
             begun = after
-        return clear
+        return None if spellable == len(ending) and self._bans.may_end(begun) else spellable
 
-    def _detour(self, usual: bytes) -> bytes | None:
-        """Leave an ending at its fault, or ever further before it. The nearest to the end goes first."""
-        queue: list[tuple[int, int, bytes, bytes, list[Avoiding]]] = []
-        order = itertools.count()
 
-        def consider(head: bytes, place: Avoiding, ending: bytes, clear: int) -> None:
-            places = [place]
-            while len(places) <= clear and (after := places[-1].step(ending[len(places) - 1])):
-                places.append(after)
-            heapq.heappush(queue, (len(ending) - clear, next(order), head, ending, places))
-
-        consider(b"", self, usual, self._clear_bytes(usual))
-        for _ in range(MAX_DETOURS):
-            if not queue:
-                break
-            distance, _, head, ending, places = heapq.heappop(queue)
-            place, branches = places.pop(), 0
-            for byte in _BYTES.replace(ending[len(places) : len(places) + 1], b""):
-                if (after := place.step(byte)) is None or (rest := after.inner.ending()) is None:
-                    continue
-                longer = head + ending[: len(places)] + bytes([byte])
-                if (clear := after._clear_bytes(rest, longer)) == len(rest):
-                    return longer + rest
-                if clear >= 0:
-                    consider(longer, after, rest, clear)
-                    if (branches := branches + 1) == _BRANCHES:
-                        break
-            if places:
-                heapq.heappush(queue, (distance + 1, next(order), head, ending, places))
-        return None
+def _length(begun: Begun) -> int:
+    return max(len(begun[0]), len(begun[1] or b""))

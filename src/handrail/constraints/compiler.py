@@ -16,7 +16,7 @@ from handrail.constraints.patterns.language import MAX_ANSWER_BYTES, Language, R
 from handrail.constraints.patterns.parse import parse
 from handrail.constraints.patterns.spelling import PLAIN
 from handrail.constraints.patterns.tree import Tree
-from handrail.constraints.position import Position
+from handrail.constraints.position import Lock, Position
 from handrail.constraints.python_types import PythonType
 from handrail.constraints.schemas.documents import MAX_SCHEMA_BYTES, Documents, fault
 from handrail.constraints.schemas.grammar import lark_for, lark_literal
@@ -34,17 +34,41 @@ CACHED_CONSTRAINTS = 256
 MAX_FORCED_START = 8192
 
 
+class _Locks:
+    """Several as one. They are always taken in the same order."""
+
+    def __init__(self, locks: list[Lock]) -> None:
+        self._locks = sorted(locks, key=id)
+
+    def __enter__(self) -> None:
+        for lock in self._locks:
+            lock.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        for lock in reversed(self._locks):
+            lock.__exit__(None, None, None)
+
+
 @dataclass(frozen=True, eq=False)
 class Compiled:
     lark: str
     start: Callable[[], Position]
     schema: Schema | None = None
     #: Held while any of its positions is used, because they share what they have worked out.
-    lock: threading.RLock = field(default_factory=threading.RLock)
+    lock: Lock = field(default_factory=threading.RLock)
+    parts: tuple["Compiled", ...] = ()
+
+    @classmethod
+    def joined(cls, lark: str, start: Callable[[], Position], parts: tuple["Compiled", ...]) -> "Compiled":
+        return cls(lark, start, None, _Locks([part.lock for part in parts]), parts)
 
     @property
     def is_json(self) -> bool:
         return self.schema is not None
+
+    @property
+    def has_json(self) -> bool:
+        return self.is_json or any(part.is_json for part in self.parts)
 
     def replay(self, data: bytes) -> tuple[int, Position, bool]:
         """How many of the bytes decoding could write, the place after those, and whether it may end there."""

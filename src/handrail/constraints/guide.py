@@ -6,7 +6,6 @@ true after it. So no dead end is ever entered, and the budget never runs out ins
 
 import enum
 import itertools
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.matcher import Matcher
-from handrail.constraints.position import Position, Prefixed
+from handrail.constraints.position import Lock, Position, Prefixed
 from handrail.constraints.trail import Place, Trail
 from handrail.errors import BudgetError, ConstraintError, GenerationError
 
@@ -56,7 +55,7 @@ class Rules:
 
 class Guide:
     def __init__(
-        self, start: Position, matcher: Matcher | None, lexicon: Lexicon, lock: threading.RLock, rules: Rules
+        self, start: Position, matcher: Matcher | None, lexicon: Lexicon, lock: Lock, rules: Rules
     ) -> None:
         self._matcher, self._lexicon, self._lock, self._rules = matcher, lexicon, lock, rules
         #: The JSON Pointers of the values that the engine ended or filled in.
@@ -75,6 +74,9 @@ class Guide:
     def committed(self) -> int:
         """How many tokens can no longer be taken back."""
         return self._trail.committed
+
+    def extend(self, tokens: int) -> None:
+        self._trail.budget += tokens
 
     @property
     def complete(self) -> bool:

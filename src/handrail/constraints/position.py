@@ -1,10 +1,13 @@
 """A place in an answer, whatever the kind of constraint."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Self, TypeAlias
 
 #: What a piece of an answer costs: its bytes, or its tokens.
 Measure: TypeAlias = Callable[[bytes], int]
+#: Held while positions are used. It is re-entrant.
+Lock: TypeAlias = AbstractContextManager[object, None]
 
 
 class Position:

@@ -16,6 +16,8 @@ from handrail.errors import ConstraintError
 from handrail.options import Settings
 from handrail.text.stops import Stops
 
+_NO_PREFIX = "No valid answer starts with any of the prefixes."
+
 
 def guide_for(
     constraint: Constraint[Any] | None,
@@ -23,6 +25,7 @@ def guide_for(
     rules: Rules,
     lexicon: Lexicon,
     banned_texts: Sequence[str] = (),
+    banned_words: Sequence[str] = (),
 ) -> Guide | None:
     """None for free text. Raises `ConstraintError` if no valid answer can be given."""
     prefixes = [prefix.encode() for prefix in settings.prefix]
@@ -32,18 +35,19 @@ def guide_for(
     compiled = constraint._compiled if constraint else None
     position = compiled.start() if compiled else Position()
     if has_phrases or lexicon.banned_ids:
-        in_json = compiled is not None and compiled.is_json
-        bans = Bans(_forms(settings.banned_strings, in_json), _forms(banned_texts, in_json), lexicon)
+        in_json = compiled is not None and compiled.has_json
+        # A constraint can push the model into spelling a banned word with other tokens.
+        words = banned_words if compiled else ()
+        bans = Bans(_forms(settings.banned_strings, in_json), _forms(banned_texts, in_json), words, lexicon)
         position, rules = Avoiding(position, bans), replace(rules, tainted_ids=bans.ids)
     if prefixes:
         possible = [each for each in prefixes if not compiled or compiled.replay(each)[0] == len(each)]
         if not possible:
-            raise ConstraintError("No valid answer starts with any of the prefixes.")
+            raise ConstraintError(_NO_PREFIX)
         position = Prefixed(position, possible)
     try:
         if compiled is None:
             return Guide(position, None, lexicon, threading.RLock(), replace(rules, guard=False))
-        rules = replace(rules, stop_ids=rules.stop_ids | lexicon.stop_ids)
         return Guide(position, Matcher(compiled.lark, lexicon.inner), lexicon, compiled.lock, rules)
     except NoAnswerError:
         demands = {
@@ -52,7 +56,9 @@ def guide_for(
             "does without what logit_bias bans": lexicon.banned_ids or banned_texts,
         }
         unmet = " and ".join(demand for demand, made in demands.items() if made)
-        raise ConstraintError(f"No valid answer {unmet}.") from None
+        if not (has_phrases or lexicon.banned_ids):
+            raise ConstraintError(_NO_PREFIX) from None
+        raise ConstraintError(f"No valid answer was found that {unmet}.") from None
 
 
 def stops_for(constraint: Constraint[Any] | None, settings: Settings) -> Stops | None:

@@ -24,36 +24,39 @@ def advance(job: Job, logits: Sequence[Floats], draft: list[int], vocabulary: Vo
     """
     first_row, start, added = len(job.path) - len(logits), len(job.tokens), list[int]()
     job.unchanged = len(job.path)
-    while not job.answer.ending and start <= job.unchanged == len(job.path) and added == draft[: len(added)]:
-        choose(job.answer, job.sampler, _sound(logits[len(job.tokens) - 1 - first_row]), vocabulary)
+    while not job.part.ending and start <= job.unchanged == len(job.path) and added == draft[: len(added)]:
+        choose(job.part, job.sampler, _sound(logits[len(job.tokens) - 1 - first_row]), vocabulary)
         begin(job)
         added = job.tokens[start:]
     agreed = sum(1 for _ in takewhile(bool, map(operator.eq, added, draft)))
     right = min(job.unchanged, start + agreed)
     while (position := job.unscored) is not None and first_row < position <= right:
         _score(job, position, _sound(logits[position - 1 - first_row]))
-    right = right if job.finished else min(right, job.wanted_rows.start)
+    if job.part_is_done and job.part is not job.answer:
+        job.end_thought()
+        begin(job)
+    right = min(right, job.unchanged if job.part_is_done else min(job.unchanged, job.wanted_rows.start))
     job.drafter.settle(len(draft), max(0, right - start), right)
     return right
 
 
 def begin(job: Job) -> None:
     """Add what the constraint dictates. It rides along with the next pass, or ends the job without one."""
-    if job.answer.guide:
-        job.answer.guide.take_forced()
-    job.follow_answer()
+    if job.part.guide:
+        job.part.guide.take_forced()
+    job.follow_part()
 
 
 def _score(job: Job, position: int, logits: Floats) -> None:
     if position < job.prompt_length:
         job.prompt_scores.append(model_score(logits, job.tokens[position], job.settings.prompt_logprobs or 0))
     else:
-        job.answer.score_next(logits)
+        job.part.score_next(logits)
 
 
 def _sound(logits: Floats) -> Floats:
     if not math.isfinite(logits.max()):
         raise BadLogitsError(
             "The model gave NaN or infinite logits. Try kv_cache='f32', or get the model's files again."
-        )
+        ) from FloatingPointError()
     return logits

@@ -48,6 +48,11 @@ class Answer:
         """How many tokens need no more logits."""
         return self._rows_seen if self._scores_rows or self.logits is not None else len(self)
 
+    def extend(self, tokens: int) -> None:
+        self.budget += tokens
+        if self.guide:
+            self.guide.extend(tokens)
+
     def score_draw(self, score: Score) -> None:
         self._scores[len(self) - 1] = score
 

@@ -37,6 +37,10 @@ class PrefixCache:
         return self._size - len(self._idle)
 
     @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    @property
     def available(self) -> int:
         """Cells that are free, or can be freed."""
         return self._capacity - self.pinned

@@ -1,6 +1,7 @@
 """Choosing one token, where the sampler and the guide meet."""
 
 import time
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,15 +79,20 @@ def _mask(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
 def _vetted(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
     """A mask may allow too much. Check its likeliest tokens in full, so that none crowds out a legal one."""
     mask, passed = _mask(guide, sampler, logits), set[int]()
-    for attempt in range(MAX_DRAWS):
+    deadline = time.perf_counter() + MAX_DRAW_SECONDS / 2
+
+    def in_time(_: int) -> bool:
+        return time.perf_counter() < deadline
+
+    for attempt in takewhile(in_time, range(MAX_DRAWS)):
         if not mask.any():
             break
         ids, weights = sampler.candidates(logits, mask)
         unchecked = [id_ for id_ in ids[likeliest(weights, MAX_ALTERNATIVES)].tolist() if id_ not in passed]
-        refused = [id_ for id_ in unchecked if guide.refuses(id_)]
+        refused = [id_ for id_ in takewhile(in_time, unchecked) if guide.refuses(id_)]
         if not refused:
             break
         passed.update(unchecked)
-        for n, id_ in enumerate(refused):
+        for n, id_ in enumerate(takewhile(in_time, refused)):
             guide.narrow(mask, id_, wanted=attempt == 0, thoroughly=(attempt, n) == (_THOROUGH_AFTER, 0))
     return mask

@@ -9,6 +9,7 @@ from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.start import guide_for, stops_for
 from handrail.engine.answer import Answer
 from handrail.engine.job import Job
+from handrail.engine.thought import Thought, closing
 from handrail.errors import BudgetError, ContextLengthError
 from handrail.options import Settings
 from handrail.sampling.bias import Bias, check_ids
@@ -48,22 +49,30 @@ class Intake:
         self.check_length(prompt)
         vocabulary, limit = self._tokenizer.vocabulary, self._limits.sequence_tokens
         check_ids("stop_ids", settings.stop_ids, len(vocabulary.pieces))
-        stop_ids = frozenset([*settings.stop_ids, *(() if settings.ignore_eos else vocabulary.stop_ids)])
+        goes_on = settings.ignore_eos and constraint is None
+        stop_ids = frozenset([*settings.stop_ids, *(() if goes_on else vocabulary.stop_ids)])
         bias = Bias(settings.logit_bias, self._tokenizer)
-        healed_id = (
-            prompt[-1] if settings.token_healing and settings.max_tokens and self.heals(prompt) else None
-        )
+        heals = settings.token_healing and settings.max_tokens and prompt[-1] not in bias.banned_ids
+        healed_id = prompt[-1] if heals and self.heals(prompt) else None
         prompt = prompt if healed_id is None else prompt[:-1]
-        budget = min(settings.max_tokens, limit - len(prompt))
+        # Where the context is short, a thought and its answer share it evenly.
+        room = limit - len(prompt)
+        think = min(settings.think or 0, max(room - settings.max_tokens, room // 2))
+        room -= think and think + len(closing(self._tokenizer))
+        if room < 1:
+            raise ContextLengthError(
+                f"The prompt has {len(prompt)} tokens, and leaves no room to think in {limit}."
+            )
+        budget = min(settings.max_tokens, room)
         rules = Rules(
             budget, settings.on_budget == "close", settings.loop_guard, stop_ids, healed_id=healed_id
         )
         lexicon, jobs = self._lexicon.without(bias.banned_ids), []
         for sample in range(settings.n):
             try:
-                guide = guide_for(constraint, settings, rules, lexicon, bias.banned_texts)
+                guide = guide_for(constraint, settings, rules, lexicon, bias.banned_texts, bias.banned_words)
             except BudgetError as error:
-                if error.needed_tokens <= limit - len(prompt):
+                if error.needed_tokens <= room:
                     raise
                 raise BudgetError(
                     f"The shortest valid answer needs {error.needed_tokens} tokens, but the prompt has "
@@ -73,5 +82,6 @@ class Intake:
                 ) from None
             answer = Answer(settings, budget, guide, stops_for(constraint, settings))
             sampler = Sampler(settings, prompt, bias, stop_ids, sample)
-            jobs.append(Job(prompt, settings, sampler, answer, created_at))
+            thought = Thought.of(settings, think, prompt, bias, sample, self._tokenizer) if think else None
+            jobs.append(Job(prompt, settings, sampler, answer, thought, created_at))
         return jobs

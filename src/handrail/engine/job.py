@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from handrail.engine.answer import Answer, Step
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
+from handrail.engine.thought import Thought
 from handrail.errors import HandrailError
 from handrail.options import Settings
 from handrail.sampling.logprobs import Score
@@ -26,6 +27,7 @@ class Outcome:
     failure: HandrailError | None = None
     shortened: Sequence[str] = ()
     stop_string: str | None = None
+    thought: Sequence[Step] = ()
 
     @property
     def token_ids(self) -> list[int]:
@@ -41,10 +43,14 @@ class Job:
         settings: Settings,
         sampler: Sampler,
         answer: Answer,
+        thought: Thought | None = None,
         created_at: float | None = None,
     ) -> None:
-        self.settings, self.sampler, self.answer = settings, sampler, answer
+        self.settings, self.answer, self.thought, self._answer_sampler = settings, answer, thought, sampler
         self.prompt_length = len(prompt)
+        #: What is being written now, by which sampler, and where in `tokens` it starts.
+        self.part, self.sampler = (thought.answer, thought.sampler) if thought else (answer, sampler)
+        self._part_start = len(prompt)
         self.future: Future[Outcome] = Future()
         self.future.set_running_or_notify_cancel()  # Cancelling goes through `cancelled`, to get a ledger.
         self.cancelled = False
@@ -79,7 +85,7 @@ class Job:
 
     @property
     def output_tokens(self) -> int:
-        return len(self.answer)
+        return len(self.tokens) - self.prompt_length
 
     @property
     def unread(self) -> int:
@@ -94,27 +100,41 @@ class Job:
         """The position of the first token that still needs the logits before it."""
         if self.settings.prompt_logprobs is not None and len(self.prompt_scores) + 1 < self.prompt_length:
             return len(self.prompt_scores) + 1
-        left = len(self.answer) - self.answer.scored
+        left = len(self.part) - self.part.scored
         return len(self.tokens) - left if left else None
 
     @property
     def wanted_rows(self) -> range:
         """The positions whose logits are needed next. They are computed even if they are cached."""
         unscored, last = self.unscored, len(self.tokens) - 1
-        if self.answer.ending:  # An answer that is forced from start to end needs only its prompt read.
-            last = max(self.prompt_length - 1, 0 if self.answer.scored == len(self.answer) else last - 1)
+        if self.part.ending:  # An answer that is forced from start to end needs only its prompt read.
+            last = max(self.prompt_length - 1, 0 if self.part.scored == len(self.part) else last - 1)
         return range(last if unscored is None else unscored - 1, last + 1)
 
     @property
-    def finished(self) -> bool:
-        return self.answer.ending is not None and self.read_at is not None and self.unscored is None
+    def part_is_done(self) -> bool:
+        return self.part.ending is not None and self.read_at is not None and self.unscored is None
 
-    def follow_answer(self) -> None:
+    def follow_part(self) -> None:
         """Bring `tokens` up to date."""
-        kept = self.answer.review()
-        if self.prompt_length + kept < len(self.tokens):
-            self.unchanged = min(self.unchanged, self.prompt_length + kept)
-        self.tokens[self.prompt_length + kept :] = self.answer.written.ids[kept:]
+        kept = self.part.review()
+        self._keep(self._part_start + kept)
+        self.tokens += self.part.written.ids[kept:]
+
+    def end_thought(self) -> None:
+        assert self.thought is not None
+        kept, bridge = self.thought.handover()
+        self._keep(self._part_start + kept)
+        self.tokens += bridge
+        if self.thought.leaves_budget:
+            self.answer.extend(self.part.budget - len(self.part))
+        self.part.committed = len(self.part)
+        self.part, self.sampler, self._part_start = self.answer, self._answer_sampler, len(self.tokens)
+
+    def _keep(self, count: int) -> None:
+        if count < len(self.tokens):
+            self.unchanged = min(self.unchanged, count)
+            del self.tokens[count:]
 
     def record_pass(self, computed: range, started_at: float, ended_at: float) -> None:
         """Enter a pass in the ledger. It computed the tokens at the positions `computed`."""
@@ -133,7 +153,8 @@ class Job:
         now, answer, guide = time.perf_counter(), self.answer, self.answer.guide
         started_at, read_at = self.started_at or now, self.read_at or now
         # A job that ended before its prompt was read has no answer, not even a forced start.
-        steps = answer.steps(0, min(answer.scored, len(answer)) if self.read_at else 0)
+        steps = answer.steps(0, answer.scored if self.read_at else 0)
+        thought = self.thought.answer.steps(0, self.thought.answer.scored) if self.thought else []
         prompt_tokens = min(self.reached, self.prompt_length)
         usage = Usage(
             prompt_tokens=prompt_tokens,
@@ -144,6 +165,7 @@ class Job:
             rejected_draft_tokens=self.drafter.rejected,
             discarded_tokens=answer.written.discarded_tokens,
             recomputed_tokens=self.recomputed_tokens,
+            thinking_tokens=len(thought),
             forward_passes=self.forward_passes,
             queue_seconds=started_at - self.created_at,
             prefill_seconds=read_at - started_at,
@@ -153,4 +175,6 @@ class Job:
         shortened = list(guide.shortened) if guide else []
         if guide and complete and (answer.cut or not guide.finished):  # Valid, but it might have gone on.
             shortened = list(dict.fromkeys([*shortened, ""]))
-        return Outcome(steps, usage, reason, complete, failure, shortened, answer.cut and answer.cut[1])
+        return Outcome(
+            steps, usage, reason, complete, failure, shortened, answer.cut and answer.cut[1], thought
+        )

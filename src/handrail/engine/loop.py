@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from handrail.backends.protocol import Backend, Floats
 from handrail.engine.advance import BadLogitsError, advance, begin
 from handrail.engine.job import Job
-from handrail.engine.scheduler import Plan, Scheduler
+from handrail.engine.scheduler import Load, Plan, Scheduler
 from handrail.errors import GenerationError, HandrailError, first_line
 from handrail.types import FinishReason
 
@@ -23,6 +23,11 @@ class Engine:
     @property
     def busy(self) -> bool:
         return bool(self._scheduler)
+
+    @property
+    def load(self) -> Load:
+        """Any thread may read it."""
+        return self._scheduler.load
 
     def add(self, jobs: Sequence[Job]) -> None:
         self._scheduler.add(jobs)
@@ -49,9 +54,9 @@ class Engine:
                 continue
             if (spent := time.thread_time() - started_at) > _SLOW_STEP_SECONDS:
                 job.rests_until = time.perf_counter() + 2 * spent
-            if job.finished and job.answer.ending:
-                self._finish(job, job.answer.ending)
-            elif job.read_at and job.answer.commit():
+            if job.part_is_done and job.part.ending:
+                self._finish(job, job.part.ending)
+            elif job.read_at and job.part.commit():
                 job.on_tokens()
 
     def clear_cache(self) -> None:

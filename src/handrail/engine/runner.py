@@ -9,12 +9,14 @@ from concurrent.futures import Future
 from handrail.backends.protocol import Backend
 from handrail.engine.job import Job, Outcome
 from handrail.engine.loop import Engine
+from handrail.engine.scheduler import Load
 from handrail.errors import ClosedError, GenerationError, first_line
 
 
 class Runner:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._engine = Engine(backend)
         self._process = os.getpid()
         self._changed = threading.Condition()
         self._arrivals: list[Sequence[Job]] = []
@@ -22,6 +24,14 @@ class Runner:
         self._closed: str | None = None
         self._thread = threading.Thread(target=self._run, name="handrail-engine", daemon=True)
         self._thread.start()
+
+    @property
+    def load(self) -> Load:
+        return self._engine.load
+
+    @property
+    def closed(self) -> bool:
+        return self._closed is not None
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -61,7 +71,7 @@ class Runner:
             self._thread.join()
 
     def _run(self) -> None:
-        engine = Engine(self._backend)
+        engine = self._engine
         try:
             while self._take_arrivals(engine):
                 engine.step()
@@ -73,7 +83,9 @@ class Runner:
                     f"The engine stopped ({type(error).__name__}: {first_line(error)}). Load it again."
                 )
             for job in list(self._unfinished.values()):
-                job.future.set_result(job.outcome("error", GenerationError(self._closed)))
+                failure = GenerationError(self._closed)
+                failure.__cause__ = error
+                job.future.set_result(job.outcome("error", failure))
         finally:
             self._backend.close()
 

@@ -19,6 +19,8 @@ MAX_RUNNING = 32
 FRESH_PASSES = 8
 #: A job is short if its uncached tokens fill no more than this many passes.
 SHORT_PASSES = 2
+#: After so many passes with no admission, the next job is let in even if it slows the others.
+PATIENT_PASSES = 128
 #: Of a large submission, only this many of the shortest prompts are considered for skipping.
 _CANDIDATES = 8
 _LONG_RUN_TOKENS = 32
@@ -36,6 +38,15 @@ class Plan:
     scratch_keys: list[int] = field(default_factory=list)
 
 
+@dataclass(frozen=True, slots=True)
+class Load:
+    running_jobs: int
+    waiting_jobs: int
+    #: Cells that jobs hold, and those that are kept only in case a prompt comes again.
+    held_tokens: int
+    idle_tokens: int
+
+
 class Scheduler:
     def __init__(self, limits: Limits) -> None:
         self.cache = PrefixCache(limits.cache_tokens)
@@ -47,12 +58,17 @@ class Scheduler:
         self._fresh: list[tuple[int, list[Job]]] = []
         self._submissions = 0
         self._passes = 0
+        self._queue_moved_at = 0
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self._running + self._waiting)
 
     def __bool__(self) -> bool:
         return bool(self._running or self._waiting)
+
+    @property
+    def load(self) -> Load:
+        return Load(len(self._running), len(self._waiting), self.cache.pinned, self.cache.idle)
 
     def add(self, jobs: Sequence[Job]) -> None:
         self._submissions += 1
@@ -89,9 +105,13 @@ class Scheduler:
         for job in plan.answering:
             self._draft(job, plan)
         self._passes += 1
+        if not self._waiting:
+            self._queue_moved_at = self._passes
         return plan
 
     def _admit(self, job: Job) -> Job:
+        if job is self._waiting[0]:
+            self._queue_moved_at = self._passes
         self._waiting.remove(job)
         bisect.insort(self._running, job, key=lambda job: job.order)
         return job
@@ -120,13 +140,14 @@ class Scheduler:
         return len(job.tokens) - self.cache.match(job.tokens)[1] <= self.cache.available
 
     def _has_room(self, job: Job) -> bool:
-        if len(self._running) >= MAX_RUNNING:
+        overdue = self._passes - self._queue_moved_at >= PATIENT_PASSES
+        if len(self._running) >= MAX_RUNNING * (1 + overdue):
             return False
         _, shared = self.cache.match(job.tokens)
         # Leave each running job some cells to answer in, so that preemption stays rare.
-        reserved = sum(other.unread + min(16, other.answer.budget) for other in self._running)
+        reserved = sum(other.unread + min(16, other.part.budget) for other in self._running)
         fits = len(job.tokens) - shared + reserved <= self.cache.available
-        return fits and self.cache.pinned - shared <= self._limits.foreign_tokens
+        return fits and (overdue or self.cache.pinned - shared <= self._limits.foreign_tokens)
 
     def _uncached(self, job: Job) -> int:
         return job.unread if job.path else len(job.tokens) - self.cache.match(job.tokens)[0]
@@ -150,7 +171,7 @@ class Scheduler:
 
     def _draft(self, job: Job, plan: Plan) -> None:
         room = (min(DRAFT_PASS_TOKENS, self._limits.pass_tokens) - len(plan.batch), self.cache.available)
-        answer = job.answer
+        answer = job.part
         most = 0 if answer.ending or job.unread else min(*room, answer.budget - len(answer) - 1)
         if most > 0 and (draft := job.drafter.propose(job.tokens, most)):
             plan.drafts[job] = draft[: answer.guide.legal_run(draft)] if answer.guide else draft

@@ -38,9 +38,12 @@ class Bias:
         self._after: dict[tuple[int, ...], dict[int, float]] = {}
         #: Banned texts that are not one token.
         self.banned_texts: list[str] = []
+        #: Those that are.
+        self.banned_words: list[str] = []
         for ids, (text, value) in _runs(given, tokenizer).items():
             if len(ids) == 1:
                 single[ids[0]] = value
+                self.banned_words += [text] * (value == BAN)
             elif value == BAN:
                 self.banned_texts.append(text)
             else:

@@ -1,4 +1,9 @@
-"""Drawing one token. A draw depends only on the logits, the seed, the sample, the position and the retry."""
+"""Drawing one token. A draw depends only on the logits, the seed, the sample, the position and the retry.
+
+Each token runs a race with a random time of its own, shortened by its weight. So rounding in the logits
+changes the winner only in a close finish. A walk along the cumulative weights would land on another token
+whenever the many before it moved a little.
+"""
 
 import hashlib
 
@@ -6,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def uniform(seed: int, position: int, retry: int = 0, sample: int = 0) -> float:
-    """A number in [0, 1). No state is kept, so neither batching nor preemption can shift it."""
-    key = f"{seed:x}@{position}#{retry}" + (f"/{sample}" if sample else "")
-    return (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest()) >> 11) / 2**53
+def key_for(seed: int, position: int, retry: int = 0, sample: int = 0) -> int:
+    """No state is kept, so neither batching nor preemption can shift a draw."""
+    return int.from_bytes(
+        hashlib.blake2b(f"{seed:x}@{position}#{retry}/{sample}".encode(), digest_size=8).digest()
+    )
 
 
 def weigh(logits: NDArray[np.float32], temperature: float) -> NDArray[np.float64]:
@@ -21,7 +27,10 @@ def weigh(logits: NDArray[np.float32], temperature: float) -> NDArray[np.float64
     return np.exp(weights, out=weights)
 
 
-def draw(weights: NDArray[np.float64], chance: float) -> int:
-    """The index at `chance` in the cumulative weights."""
-    cumulative = weights.cumsum()
-    return int(np.searchsorted(cumulative, chance * cumulative[-1], side="right"))
+def draw(ids: NDArray[np.intp], weights: NDArray[np.float64], key: int) -> int:
+    bits = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's mixing.
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    uniform = ((bits >> np.uint64(12)).view(np.int64) + 0.5) / 2**52
+    return int(ids[(weights / np.log(uniform)).argmin()])

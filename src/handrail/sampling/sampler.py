@@ -11,7 +11,7 @@ from handrail.errors import GenerationError, first_line
 from handrail.options import Settings
 from handrail.sampling import truncation
 from handrail.sampling.bias import Bias
-from handrail.sampling.draw import draw, uniform, weigh
+from handrail.sampling.draw import draw, key_for, weigh
 from handrail.sampling.logprobs import Score, certain_score, drawn_score
 from handrail.sampling.truncation import Indices, Weights
 
@@ -64,15 +64,14 @@ class Sampler:
         """Some token in the mask must have a finite logit."""
         if self.greedy:
             return int((logits if mask is None else np.where(mask, logits, -np.inf)).argmax())
-        ids, weights = self.candidates(logits, mask)
-        return int(ids[draw(weights, uniform(self._seed, position, retry, self._sample))])
+        return draw(*self.candidates(logits, mask), key_for(self._seed, position, retry, self._sample))
 
     def candidates(self, logits: Logits, mask: Mask) -> tuple[Indices, Weights]:
         """The distribution that a draw above temperature 0 is made from."""
         ids = np.arange(len(logits)) if mask is None else np.flatnonzero(mask)
         weights = weigh(logits if mask is None else logits[ids], self._settings.temperature)
         for step, value in self._truncations:
-            kept = np.sort(step(weights, value))  # In the order of ids, which rounding cannot change.
+            kept = np.sort(step(weights, value))  # So that the lower id wins any later tie.
             ids, weights = ids[kept], weights[kept]
         return ids, weights
 

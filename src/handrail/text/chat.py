@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -11,6 +12,8 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from handrail.errors import InputError, ModelError, first_line
+
+OPEN_THOUGHT, CLOSE_THOUGHT = "<think>", "</think>"
 
 
 class ChatTemplate:
@@ -25,13 +28,24 @@ class ChatTemplate:
             self._template = environment.from_string(source, globals={**variables, **helpers})
         except TemplateError as error:
             raise ModelError(f"The chat template is not valid Jinja: {first_line(error)}") from None
+        self._source = source
 
-    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    @cached_property
+    def reasons(self) -> bool:
+        """Whether the model thinks before it answers: by a switch, in every prompt, or of its own accord."""
+        source = self._source
+        if CLOSE_THOUGHT in source and ("enable_thinking" in source or OPEN_THOUGHT not in source):
+            return True
         try:
-            # An answer starts at once, so a reasoning model's template must not leave a thought open.
-            return self._template.render(
-                messages=messages, add_generation_prompt=True, enable_thinking=False, tools=None
-            )
+            prompt = self.render([{"role": "user", "content": "Go."}], enable_thinking=True)
+        except InputError:
+            return False
+        return prompt.rstrip().endswith(OPEN_THOUGHT)
+
+    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+        usual = {"add_generation_prompt": True, "enable_thinking": False, "tools": None}
+        try:
+            return self._template.render(messages=messages, **usual | variables)
         except Exception as error:
             reason = str(error)
             quotes = any(m["content"].strip()[:20] in reason for m in messages if len(m["content"]) > 8)

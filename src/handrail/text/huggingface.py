@@ -19,6 +19,7 @@ _END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>")
 _TEMPLATE_VARIABLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 # A character that merges with nothing. It takes the space that SentencePiece puts before a text.
 _ANCHOR = "\x02"
+_LONG_TEXT = 100_000
 
 
 class HuggingFaceTokenizer:
@@ -69,7 +70,10 @@ class HuggingFaceTokenizer:
 
     def encode(self, parts: Sequence[str | int]) -> list[int]:
         text = "".join(part if isinstance(part, str) else self._aliases[part] for part in parts)
-        ids = self._inner.encode(text, add_special_tokens=False).ids
+        if len(text) < _LONG_TEXT:
+            ids = self._inner.encode(text, add_special_tokens=False).ids
+        else:  # Only this call lets other threads run meanwhile.
+            ids = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
         if not self._never_from_text.isdisjoint(ids):
             raise InputError("This tokenizer turns part of the text into a special token. Remove that part.")
         return [self._true_ids.get(id_, id_) for id_ in ids]

@@ -5,11 +5,13 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from handrail.errors import ContextLengthError, InputError, OptionError
-from handrail.text.chat import ChatTemplate
+from handrail.text.chat import CLOSE_THOUGHT, OPEN_THOUGHT, ChatTemplate
 from handrail.text.tokenizer import Tokenizer
+from handrail.text.tools import CallForm, Message, Tool, in_plain_words, native_form
 
 #: Longer prompts are refused before they are tokenised, which would take minutes.
 MAX_PROMPT_CHARACTERS = 2_000_000
@@ -39,12 +41,23 @@ class Prompter:
         self._secret = secrets.token_hex(8)
         self._hidden = re.compile(rf"{self._secret}(\d+)x")
 
-    def ids(self, prompt: Prompt, system: str | None = None) -> list[int]:
+    @property
+    def reasons(self) -> bool:
+        return self._template is not None and self._template.reasons
+
+    @cached_property
+    def call_form(self) -> CallForm | None:
+        """The template's own way to write tool calls, if it has one that can be enforced."""
+        return native_form(self._template, self.tokenizer.vocabulary) if self._template else None
+
+    def ids(self, prompt: Prompt, system: str | None = None, think: int | None = None) -> list[int]:
+        if think and not self.reasons:
+            raise OptionError("think needs a reasoning model, whose chat template knows <think>.")
         if isinstance(prompt, str):
             require_text(prompt, "The prompt")
             if self._template is None and not system:
                 return self._encode([prompt])
-            return self._chat([{"role": "user", "content": prompt}], system)
+            return self._chat([{"role": "user", "content": prompt}], system, think)
         if not isinstance(prompt, Raw | list | tuple):
             raise InputError(
                 f"A prompt is text, a list of messages, Raw(text) or a list of token ids, "
@@ -53,7 +66,7 @@ class Prompter:
         if not prompt:
             raise InputError("The prompt is empty.")
         if not isinstance(prompt, Raw) and isinstance(prompt[0], Mapping):
-            return self._chat([_checked(message, n) for n, message in enumerate(prompt)], system)
+            return self._chat([_checked(message, n) for n, message in enumerate(prompt)], system, think)
         if system:
             raise InputError("A raw prompt gets no template, so it cannot take a system prompt.")
         if isinstance(prompt, Raw):
@@ -65,22 +78,50 @@ class Prompter:
         pieces = self.tokenizer.vocabulary.pieces
         return b"".join(pieces[id_] for id_ in ids).decode(errors="replace")
 
-    def _chat(self, messages: list[dict[str, str]], system: str | None) -> list[int]:
+    def conversation(
+        self, messages: Sequence[Message], tools: Sequence[Tool], *, native: bool, think: int | None
+    ) -> list[int]:
+        """Messages that may hold tool calls and results. If not `native`, the template sees only text."""
+        if native:
+            return self._render(messages, think, tools=self._hide([*tools]) or None)
+        try:
+            return self._render(in_plain_words(messages, tools, role="system"), think)
+        except InputError:
+            if not tools or messages[0]["role"] == "system":
+                raise
+            return self._render(in_plain_words(messages, tools, role="user"), think)
+
+    def _chat(self, messages: list[dict[str, str]], system: str | None, think: int | None) -> list[int]:
+        if system is not None and system != "":
+            require_text(system, "The system prompt", may_be_blank=True)
+            messages = [{"role": "system", "content": system}, *messages]
+        return self._render(messages, think)
+
+    def _render(self, messages: Sequence[Message], think: int | None, **variables: Any) -> list[int]:
         if self._template is None:
             raise InputError(
                 "This model has no chat template, so it cannot take messages or a system prompt. "
                 "Give it a raw prompt, or load it with chat_template= (--chat-template)."
             )
-        if system is not None and system != "":
-            require_text(system, "The system prompt", may_be_blank=True)
-            messages = [{"role": "system", "content": system}, *messages]
         _limit(sum(len(message["content"]) for message in messages), "The prompt")
         # Markup in the users' text is hidden while the template runs, and comes back as plain text.
-        rendered = self._template.render([{**m, "content": self._hide(m["content"])} for m in messages])
+        rendered = self._template.render(self._hide([*messages]), enable_thinking=bool(think), **variables)
+        _limit(len(self._reveal(rendered)) if variables else 0, "The prompt with its tools")
+        is_open = rendered.rstrip().endswith(OPEN_THOUGHT)
+        if think and not is_open:
+            rendered += f"{OPEN_THOUGHT}\n"
+        elif think == 0 and is_open:
+            rendered += f"\n{CLOSE_THOUGHT}\n\n"
         return self._encode([self._reveal(p) if isinstance(p, str) else p for p in self.split(rendered)])
 
-    def _hide(self, text: str) -> str:
-        return self._markup.sub(lambda found: f"{self._secret}{self._spellings.index(found[0])}x", text)
+    def _hide(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            return {self._hide(key): self._hide(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return list(map(self._hide, data))
+        if not isinstance(data, str):
+            return data
+        return self._markup.sub(lambda found: f"{self._secret}{self._spellings.index(found[0])}x", data)
 
     def _reveal(self, text: str) -> str:
         return self._hidden.sub(lambda found: self._spellings[int(found[1])], text)

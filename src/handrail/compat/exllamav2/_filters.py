@@ -6,6 +6,7 @@ from typing import Any
 from handrail.compat.exllamav2._model import ExLlamaV2
 from handrail.compat.exllamav2._tokenizer import ExLlamaV2Tokenizer
 from handrail.constraints.compiler import Constraint, compile
+from handrail.constraints.schemas.open_objects import closed
 from handrail.errors import ConstraintError
 
 
@@ -45,7 +46,7 @@ def combined(filters: Sequence[object]) -> tuple[Constraint[Any] | None, list[st
 def _constraint(parser: Any) -> Any:
     kinds = {kind.__name__ for kind in type(parser).__mro__ if kind.__module__.startswith("lmformatenforcer")}
     if "JsonSchemaParser" in kinds:
-        return _schema(parser.context.model_class)
+        return closed(_schema(parser.context.model_class))  # It writes no key that is not named.
     if kinds:  # They keep only an automaton.
         raise ConstraintError(
             f"lm-format-enforcer's {type(parser).__name__} is not supported. "
@@ -61,7 +62,7 @@ def _schema(parsed: Any) -> Any:
     if isinstance(parsed, dict):
         return {key: _schema(value) for key, value in parsed.items()}
     if not hasattr(parsed, "model_fields_set"):
-        return parsed
+        return parsed.value if type(parsed).__name__ == "UnionIntFloat" else parsed
     schema = {}
     for name, field in type(parsed).model_fields.items():
         value = getattr(parsed, name)

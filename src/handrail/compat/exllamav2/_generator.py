@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from handrail.api.feed import Feed
@@ -83,7 +83,7 @@ class ExLlamaV2DynamicGenerator:
         token_healing: bool = False,
         encode_special_tokens: bool = False,
         decode_special_tokens: bool = False,
-        stop_conditions: Iterable[int | str | None] | None = None,
+        stop_conditions: Collection[int | str | None] | None = None,
         add_bos: bool = False,
         abort_event: threading.Event | None = None,
         completion_only: bool = False,
@@ -143,8 +143,8 @@ class ExLlamaV2DynamicGenerator:
     def _prepare(self, job: ExLlamaV2DynamicJob) -> Reporter:
         desk = self._model._desk
         ids = desk.prompter.ids(job._prompt)
-        heals = job.token_healing and desk.intake.heals(ids)
-        [work] = desk.prepare(job._ask(self.tokenizer, heals=heals), lambda ask: ids)
+        heals = job.token_healing and desk.intake.heals(ids) and not job.gen_settings._bans(ids[-1])
+        [work] = desk.prepare(job._ask(self.tokenizer, heals=heals), ids)
         work._work.answer.logits = [] if job.return_logits else None
         return Reporter(job, work, self.tokenizer, heals)
 

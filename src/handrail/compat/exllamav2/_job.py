@@ -1,6 +1,6 @@
 """ExLlamaV2's job, as an `Ask`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class ExLlamaV2DynamicJob:
         max_skips: int | None = 4,
         gen_settings: Settings | None = None,
         seed: int | None = None,
-        stop_conditions: Iterable[int | str | None] | None = None,
+        stop_conditions: Collection[int | str | None] | None = None,
         decode_special_tokens: bool = False,
         return_top_tokens: int = 0,
         return_logits: bool = False,
@@ -44,10 +44,10 @@ class ExLlamaV2DynamicJob:
             )
         self._prompt: list[int] = ids.ravel().tolist()
         self._constraint, self._prefixes = combined(filters or [])
+        if not isinstance(stop_conditions, list | tuple | set | frozenset | None):
+            raise OptionError("stop_conditions must be a list of token ids and strings.")
         # `single_id` gives None for a token that the model lacks, and so can never write.
         self._stops = [stop for stop in stop_conditions or () if stop is not None]
-        if isinstance(stop_conditions, str):
-            raise OptionError("stop_conditions must be a list of token ids and strings.")
         self.max_new_tokens, self.min_new_tokens = max_new_tokens, min_new_tokens
         self.gen_settings, self.seed = gen_settings or Settings(), seed
         self.decode_special_tokens, self.token_healing = decode_special_tokens, token_healing

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from handrail.compat.exllamav2._support import refuse
 from handrail.compat.exllamav2._tokenizer import ExLlamaV2Tokenizer
+from handrail.errors import OptionError
 from handrail.options import BAN, Options
 
 # Each of these switches on a sampler that Handrail lacks. Its parameters do nothing alone.
@@ -80,6 +81,9 @@ class Settings:
         self.token_bias = blank if self.token_bias is None else np.asarray(self.token_bias).copy()
         self.token_bias[list(tokens)] = -np.inf
 
+    def _bans(self, token: int) -> bool:
+        return self.token_bias is not None and bool(np.asarray(self.token_bias).ravel()[token] <= BAN)
+
     def _options(self, prompt: Sequence[int], vocabulary_size: int) -> Options:
         used = {name: getattr(self, name) for name in _UNSUPPORTED}
         used["tfs"] = 0 < self.tfs < 1
@@ -88,6 +92,8 @@ class Settings:
         refuse("ExLlamaV2Sampler.Settings", used | unknown)
         bias = np.asarray([] if self.token_bias is None else self.token_bias).ravel()[:vocabulary_size]
         factor = self.token_repetition_penalty
+        if not factor > 0:
+            raise OptionError("token_repetition_penalty must be above 0. 1 switches it off.")
         penalises = factor != 1 or self.token_frequency_penalty or self.token_presence_penalty
         return {
             "temperature": self.temperature,

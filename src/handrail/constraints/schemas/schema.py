@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from handrail.constraints.pacing import PACE
 from handrail.constraints.patterns.language import MAX_ANSWER_BYTES
 from handrail.constraints.position import Measure
 from handrail.constraints.schemas.algebra import Algebra
@@ -13,7 +14,7 @@ from handrail.constraints.schemas.documents import Documents, fault, pointer_of
 from handrail.constraints.schemas.endings import Finder
 from handrail.constraints.schemas.grammar import lark_for
 from handrail.constraints.schemas.lowering import Lowering
-from handrail.constraints.schemas.shapes import NOTHING, Array, CycleError, Node, Object
+from handrail.constraints.schemas.shapes import NOTHING, Array, CycleError, Literals, Node, Object
 from handrail.errors import ConstraintError, GenerationError
 
 MAX_COMPILE_SECONDS = 10
@@ -77,6 +78,15 @@ class Schema:
         finally:
             self._steps_left = 0
 
+    @property
+    def allows_objects(self) -> bool:
+        return any(isinstance(shape, Object) for shape in self.root.shapes) or any(
+            text.startswith(b"{")
+            for shape in self.root.shapes
+            if isinstance(shape, Literals)
+            for text in shape.texts
+        )
+
     def confirms(self, value: Any) -> bool:
         return not self.checked or self.is_valid(value)
 
@@ -90,8 +100,10 @@ class Schema:
         return value
 
     def _spend(self) -> None:
-        if self._deadline is not None and time.perf_counter() > self._deadline:
-            raise _ExhaustedError
+        if self._deadline is not None:
+            self._deadline += PACE.get()()
+            if time.perf_counter() > self._deadline:
+                raise _ExhaustedError
         if self._steps_left == 1:
             raise _ExhaustedError
         self._steps_left = max(0, self._steps_left - 1)

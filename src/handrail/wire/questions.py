@@ -7,13 +7,13 @@ from typing import Any
 from handrail.api.ask import Ask
 from handrail.api.model import Model
 from handrail.api.results import refusal
-from handrail.batch.rows import answer_row
 from handrail.constraints.compiler import compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError, InputError
 from handrail.options import Options, Settings, bias_from_json, is_integer, refuse_unknown
 from handrail.text.prompts import require_text
 from handrail.types import Result
+from handrail.wire.rows import answer_row
 
 _CONSTRAINTS = ("schema", "regex", "choice", "grammar")
 _OPTIONS = [name for name in Options.__annotations__ if name != "logits_processor"]

@@ -10,7 +10,7 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x20
 
 
 def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> dict[str, Any]:
-    """The last three keys are there only if they were asked for."""
+    """The last keys are there only if they were asked for."""
     row = {
         "id": id,
         "value": None if result.error else result.value,
@@ -21,6 +21,8 @@ def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> d
     }
     if samples > 1:
         row["sample"] = result.sample
+    if result.usage.thinking_tokens:
+        row["thinking"] = result.thinking
     if any(token.logprob is not None for token in result.tokens):
         row["tokens"] = list(map(token_row, result.tokens))
     if result.prompt_logprobs is not None:

@@ -1,0 +1,203 @@
+"""Tool calls as a constraint: JSON objects with fixed text around them, perhaps in place of an answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from handrail.constraints.compiler import Compiled, Constraint, compile
+from handrail.constraints.forms import Regex
+from handrail.constraints.position import Measure, Position, Wrapped
+from handrail.constraints.schemas.grammar import lark_literal
+from handrail.constraints.schemas.open_objects import closed
+from handrail.errors import ConstraintError
+from handrail.text.calls import split_calls
+from handrail.text.tools import CallForm
+
+#: So many equal calls in a row are a loop.
+_LOOP_CALLS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    call: Compiled
+    first: bytes
+    between: bytes | None
+    last: bytes
+    trigger: bytes
+
+
+def compile_calls(
+    tools: Mapping[str, Any], form: CallForm, *, required: bool, answer: Constraint[Any] | None
+) -> Constraint[str]:
+    """`tools` maps names to schemas. Unless a call is `required`, `answer` or free text will also do."""
+    call = _call_constraint(tools, form.key)
+    first, last, trigger = form.first.encode(), form.last.encode(), form.trigger.encode()
+    plan = _Plan(call._compiled, first, form.between.encode() if form.between else None, last, trigger)
+    more = f"({lark_literal(plan.between)} call)*" if plan.between else ""
+    rules = [f"calls: call {more} {_literal(last)}", f"call: %lark {{\n{plan.call.lark}\n}}"]
+    other = answer._compiled if answer else compile(Regex("(?s).*" if first else "(?s)([^{].*)?"))._compiled
+    if required:
+        rules.append(f"start: {_literal(first)} calls")
+    elif answer or not first:
+        rules += [f"start: other | {_literal(first)} calls", f"other: %lark {{\n{other.lark}\n}}"]
+    else:
+        rules += [f"start: TEXT? | head {_literal(first[len(trigger) :])} calls", r"TEXT: /(?s:.+)/"]
+        rules.append(f"head[lazy]: /(?s:.*)/ {lark_literal(trigger)}")
+
+    def start() -> Position:
+        if required:
+            return _Glue.opening(plan)
+        return _Either(plan, other.start()) if answer or not first else _Text(plan, other.start())
+
+    def read(text: str) -> str:
+        content, calls = split_calls(text, form, anywhere=answer is None)
+        for each in calls:
+            call._read(each)
+        if answer and not calls:
+            answer._read(content)
+        return text
+
+    parts = (plan.call,) if required else (plan.call, other)
+    return Constraint(Compiled.joined("\n".join(rules), start, parts), read)
+
+
+def _call_constraint(tools: Mapping[str, Any], key: str) -> Constraint[Any]:
+    documents, branches = {}, []
+    for number, (name, parameters) in enumerate(tools.items()):
+        try:
+            schema = compile(parameters)._compiled.schema
+        except ConstraintError as error:
+            raise ConstraintError(f"In the parameters of the tool {name!r}: {error}", error.pointer) from None
+        assert schema is not None
+        # A function takes only the arguments that it names, though JSON Schema's default allows any.
+        documents[uri := f"urn:tool:{number}"] = closed(parameters)
+        members = {"name": {"const": name}, key: {"type": "object", "$ref": uri}}
+        branches.append({"properties": members, "required": [*members], "additionalProperties": False})
+        if not schema.allows_objects:
+            raise ConstraintError(f"The parameters of the tool {name!r} must describe an object.", "")
+    return compile({"type": "object", "anyOf": branches}, documents=documents)
+
+
+def _literal(text: bytes) -> str:
+    return lark_literal(text) if text else ""
+
+
+class _Call(Wrapped):
+    """`earlier` has the text of each call before this one."""
+
+    __slots__ = ("_earlier", "_plan", "_text")
+
+    def __init__(self, plan: _Plan, inner: Position, earlier: tuple[bytes, ...], text: bytes = b"") -> None:
+        self._plan, self.inner, self._earlier, self._text = plan, inner, earlier, text
+
+    def step(self, byte: int) -> Position | None:
+        if (inner := self.inner.step(byte)) is None:
+            return None
+        text = self._text + bytes([byte])
+        if inner.complete:
+            return _Glue(self._plan, (*self._earlier, text))
+        return _Call(self._plan, inner, self._earlier, text)
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        rest = self.inner.ending(measure)
+        return None if rest is None else rest + self._plan.last
+
+    @property
+    def settled(self) -> bool:
+        """A further call is better left out than finished with another name or value."""
+        return self.inner.settled and not self._earlier
+
+    def pointer(self, wanted: int) -> str:
+        return self._within(self.inner.pointer(wanted))
+
+    def decided_by(self, byte: int) -> list[str]:
+        return list(map(self._within, self.inner.decided_by(byte)))
+
+    def _within(self, pointer: str) -> str:
+        return f"/tool_calls/{len(self._earlier)}{pointer}"
+
+
+class _Glue(Position):
+    """In the fixed text before, between or after calls."""
+
+    __slots__ = ("_calls", "_plan", "_typed")
+
+    def __init__(self, plan: _Plan, calls: tuple[bytes, ...], typed: bytes = b"") -> None:
+        self._plan, self._calls, self._typed = plan, calls, typed
+
+    @classmethod
+    def opening(cls, plan: _Plan, typed: bytes = b"") -> Position:
+        return _Call(plan, plan.call.start(), ()) if typed == plan.first else cls(plan, (), typed)
+
+    def step(self, byte: int) -> Position | None:
+        plan, typed = self._plan, self._typed + bytes([byte])
+        if typed == (onward := self._onward):
+            return _Call(plan, plan.call.start(), self._calls)
+        fits = (onward or b"").startswith(typed) or (self._calls and plan.last.startswith(typed))
+        return _Glue(plan, self._calls, typed) if fits else None
+
+    @property
+    def complete(self) -> bool:
+        return bool(self._calls) and self._typed == self._plan.last
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        plan, at = self._plan, len(self._typed)
+        if not self._leads_on:
+            return plan.last[at:]
+        rest = _Call(plan, plan.call.start(), ()).ending(measure)
+        return None if rest is None else (self._onward or b"")[at:] + rest
+
+    def pointer(self, wanted: int) -> str:
+        return "/tool_calls"
+
+    def breaks_before(self, byte: int) -> bool:
+        return not self._leads_on
+
+    @property
+    def looping(self) -> bool:
+        return self._leads_on and self._calls[-_LOOP_CALLS:] == self._calls[-1:] * _LOOP_CALLS != ()
+
+    @property
+    def _onward(self) -> bytes | None:
+        return self._plan.between if self._calls else self._plan.first
+
+    @property
+    def _leads_on(self) -> bool:
+        return not (self._calls and self._plan.last.startswith(self._typed))
+
+
+class _Either(Wrapped):
+    """At the start, where the first byte decides between an answer and calls."""
+
+    __slots__ = ("_plan",)
+
+    def __init__(self, plan: _Plan, inner: Position) -> None:
+        self._plan, self.inner = plan, inner
+
+    def step(self, byte: int) -> Position | None:
+        return _Glue.opening(self._plan).step(byte) or self.inner.step(byte)
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        return self.inner.ending(measure)
+
+
+class _Text(Position):
+    """Free text, until the trigger. `_inner` keeps it to whole characters."""
+
+    __slots__ = ("_inner", "_plan", "_tail")
+
+    def __init__(self, plan: _Plan, inner: Position, tail: bytes = b"") -> None:
+        self._plan, self._inner, self._tail = plan, inner, tail
+
+    def step(self, byte: int) -> Position | None:
+        plan = self._plan
+        if (tail := (self._tail + bytes([byte]))[-len(plan.trigger) :]) == plan.trigger:
+            return _Glue.opening(plan, tail)
+        return (inner := self._inner.step(byte)) and _Text(plan, inner, tail)
+
+    @property
+    def complete(self) -> bool:
+        return self._inner.complete
+
+    def ending(self, measure: Measure = len) -> bytes | None:
+        return self._inner.ending(measure)

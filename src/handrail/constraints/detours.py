@@ -1,0 +1,96 @@
+"""The search for another ending, where the cheapest one runs into a ban."""
+
+import heapq
+import itertools
+import re
+import string
+import time
+from collections import Counter
+from typing import Protocol, Self
+
+from handrail.constraints.position import Measure, Position
+
+#: One search tries other bytes at so many places, and for so long, at most.
+MAX_PLACES, MAX_SECONDS = 400, 0.5
+# At one place: the detours that are followed up, and those that may turn out to lead to a known fault.
+_BRANCHES, _MISSES = 3, 30
+_BYTES = bytes(dict.fromkeys([*f'"{string.digits}{string.ascii_letters}'.encode(), *range(256)]))
+_FILLERS = (string.ascii_letters + string.digits + "-._ ").encode()
+
+
+class Place(Protocol):
+    inner: Position
+
+    def step(self, byte: int) -> Self | None: ...
+    def feed(self, data: bytes) -> Position | None: ...
+    def fault(self, ending: bytes, head: bytes = b"") -> int | None: ...
+
+
+class Detours:
+    def __init__(self) -> None:
+        #: For an ending that ran into a ban, the one that was found in its place.
+        self._known: dict[tuple[bytes, bool], bytes] = {}
+        self._fillers: dict[bool, bytes] = {}
+
+    def around(self, place: Place, usual: bytes, measure: Measure) -> bytes | None:
+        key = usual, measure is len
+        if (known := self._known.get(key)) and _serves(place, known):
+            return known
+        if (found := self._refilled(place, usual, measure) or _search(place, usual)) is not None:
+            self._known[key] = found
+        return found
+
+    def _refilled(self, place: Place, usual: bytes, measure: Measure) -> bytes | None:
+        """A least length is reached with one character, repeated. Often another does as well."""
+        at = place.fault(usual) or 0
+        runs = re.compile(re.escape(usual[at : at + 1]) + b"{3,}") if at < len(usual) else None
+        if runs is None or not runs.search(usual):
+            return None
+        if (by_bytes := measure is len) not in self._fillers:
+            self._fillers[by_bytes] = bytes(sorted(_FILLERS, key=lambda byte: measure(bytes([byte]) * 64)))
+        for filler in self._fillers[by_bytes]:
+            if _serves(place, ending := runs.sub(lambda run: bytes([filler]) * len(run[0]), usual)):  # noqa: B023
+                return ending
+        return None
+
+
+def _serves(place: Place, ending: bytes) -> bool:
+    return place.fault(ending) is None and (end := place.feed(ending)) is not None and end.complete
+
+
+def _search(start: Place, usual: bytes) -> bytes | None:
+    """Leave an ending at its fault, or ever further before it. The fault nearest to the end goes first."""
+    queue: list[tuple[int, int, bytes, bytes, list[Place]]] = []
+    order, seen = itertools.count(), Counter[bytes]()
+    deadline = time.thread_time() + MAX_SECONDS
+
+    def consider(head: bytes, place: Place, ending: bytes, fault: int) -> bool:
+        seen[ending[fault:]] += 1
+        if fault < 0 or seen[ending[fault:]] > 2:
+            return False
+        places = [place]
+        while len(places) <= fault and (after := places[-1].step(ending[len(places) - 1])):
+            places.append(after)
+        heapq.heappush(queue, (len(ending) - fault, next(order), head, ending, places))
+        return True
+
+    consider(b"", start, usual, start.fault(usual) or 0)
+    for _ in range(MAX_PLACES):
+        if not queue:
+            break
+        distance, _, head, ending, places = heapq.heappop(queue)
+        place, tried = places.pop(), Counter[bool]()
+        for byte in _BYTES.replace(ending[len(places) : len(places) + 1], b""):
+            if time.thread_time() > deadline:
+                return None
+            if (after := place.step(byte)) is None or (rest := after.inner.ending()) is None:
+                continue
+            longer = head + ending[: len(places)] + bytes([byte])
+            if (fault := after.fault(rest, longer)) is None:
+                return longer + rest
+            tried[consider(longer, after, rest, fault)] += 1
+            if tried[True] == _BRANCHES or tried[False] == _MISSES:
+                break
+        if places:
+            heapq.heappush(queue, (distance + 1, next(order), head, ending, places))
+    return None

@@ -1,0 +1,113 @@
+"""The routes."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+
+from handrail import __version__
+from handrail.server.gate import Gate
+from handrail.server.replies import Reply, json_response
+from handrail.server.service import Service
+from handrail.wire import requests, tokens
+from handrail.wire.ask import Answers
+from handrail.wire.chat import Chat
+from handrail.wire.completions import Completion
+from handrail.wire.errors import WireError
+from handrail.wire.responses import Response as ResponseExchange
+from handrail.wire.served import Exchange, Json, Served
+
+_POSTS: dict[str, tuple[type[requests.Body], Callable[[Any, Served], Exchange | Json]]] = {
+    "/v1/chat/completions": (requests.ChatRequest, Chat),
+    "/v1/completions": (requests.CompletionRequest, Completion),
+    "/v1/responses": (requests.ResponseRequest, ResponseExchange),
+    "/v1/ask": (requests.AskRequest, Answers),
+    "/tokenize": (requests.TokenizeRequest, tokens.tokenize),
+    "/detokenize": (requests.DetokenizeRequest, tokens.detokenize),
+}
+_SCHEMAS = "#/components/schemas/{model}"
+
+
+def build_app(service: Service) -> FastAPI:
+    # FastAPI's own pages would load scripts from other hosts.
+    app = FastAPI(
+        title="Handrail", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.add_middleware(Gate, service=service)
+    started_at = int(time.time())
+    for path, (kind, answer) in _POSTS.items():
+        _add_post(app, service, path, kind, answer)
+
+    def card(name: str) -> Json:
+        model = service.ready().model
+        size = model._desk.limits.sequence_tokens
+        return {
+            "id": name,
+            "object": "model",
+            "created": started_at,
+            "owned_by": "handrail",
+            "root": model.name,
+            "max_model_len": size,
+        }
+
+    @app.get("/v1/models")
+    async def models() -> Response:
+        names = dict.fromkeys([service.ready().model.name, *service.config.aliases])
+        return json_response({"object": "list", "data": list(map(card, names))})
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> Response:
+        return json_response(card(name if name in service.config.aliases else service.ready().model.name))
+
+    @app.get("/health")
+    @app.get("/v1/health")
+    @app.head("/health", include_in_schema=False)
+    async def health() -> Response:
+        try:
+            service.ready()
+        except WireError as error:
+            return json_response({"status": service.state, **error.body()}, error.status)
+        return json_response({"status": "ok"})
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(WireError)
+    async def refused(_: Request, error: WireError) -> Response:
+        return json_response(error.body(), error.status)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(_: Request, error: HTTPException) -> Response:
+        message = f"{error.detail}. The routes that take POST are {', '.join(_POSTS)}."
+        response = json_response(WireError(message, status=error.status_code).body(), error.status_code)
+        response.headers.update(error.headers or {})
+        return response
+
+    _, schemas = models_json_schema(
+        [(kind, "validation") for kind, _ in _POSTS.values()], ref_template=_SCHEMAS
+    )
+    app.openapi().setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
+    return app
+
+
+def _add_post(
+    app: FastAPI,
+    service: Service,
+    path: str,
+    kind: type[requests.Body],
+    answer: Callable[[Any, Served], Exchange | Json],
+) -> None:
+    """The reply reads the body itself, to bound its size and to parse it off the event loop."""
+
+    async def route() -> Response:
+        return Reply(service, kind, answer)
+
+    content = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model=kind.__name__)}}}
+    app.post(path, name=kind.__name__, openapi_extra={"requestBody": {"required": True, "content": content}})(
+        route
+    )

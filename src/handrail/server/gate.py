@@ -1,0 +1,51 @@
+"""What every request passes: the API key, and the log and count of its reply."""
+
+import hmac
+import logging
+import time
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from handrail.server.replies import json_response
+from handrail.server.service import Service
+from handrail.wire.errors import WireError
+
+log = logging.getLogger("handrail.server")
+
+_OPEN_PATHS = ("/health", "/v1/health")
+_CLIENT_LEFT = 499
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started_at, status = time.perf_counter(), _CLIENT_LEFT
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            if self._may_enter(scope):
+                await self._app(scope, receive, noting)
+            else:
+                error = WireError(
+                    "Send the API key as 'Authorization: Bearer KEY'.", None, "invalid_api_key", 401
+                )
+                await json_response(error.body(), 401)(scope, receive, noting)
+        finally:
+            route = getattr(scope.get("route"), "path", "other")  # Never the client's own path.
+            self._service.metrics.count_reply(route, status)
+            if scope["method"] == "POST":
+                log.info("%s %d %.2f s", route, status, time.perf_counter() - started_at)
+
+    def _may_enter(self, scope: Scope) -> bool:
+        if (key := self._service.config.api_key) is None or scope["path"] in _OPEN_PATHS:
+            return True
+        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), key.encode())

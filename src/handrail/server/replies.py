@@ -1,0 +1,176 @@
+"""Serving one request: reading its body, running its jobs, and sending its reply, until the client leaves."""
+
+import asyncio
+import itertools
+import logging
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from handrail.api.feed import Feed
+from handrail.api.jobs import Job
+from handrail.batch.files import parse_json
+from handrail.errors import HandrailError
+from handrail.server.service import Service
+from handrail.wire.bodies import check_data
+from handrail.wire.errors import WireError, from_refusal, from_validation
+from handrail.wire.requests import Body
+from handrail.wire.rows import json_line
+from handrail.wire.served import Exchange, Json, Served
+
+B = TypeVar("B", bound=Body)
+
+log = logging.getLogger("handrail.server")
+
+#: A stream with nothing to say sends a comment this often, so that proxies keep it open.
+_PING_SECONDS = 15
+_UPDATES_AT_ONCE = 32
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+def json_response(body: Json, status: int = 200) -> Response:
+    headers = (
+        {"retry-after": "1"}
+        if status in (429, 503)
+        else {"www-authenticate": "Bearer"}
+        if status == 401
+        else {}
+    )
+    return Response(json_line(body), status, headers, "application/json")
+
+
+def explained(error: Exception) -> WireError:
+    """An unexpected error's message may quote a prompt, so only its type and its frames are logged."""
+    if isinstance(error, WireError):
+        return error
+    if isinstance(error, HandrailError):
+        return from_refusal(error)
+    log.error("%s in a request:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return WireError(f"The server failed with {type(error).__name__}.", status=500)
+
+
+class Reply(Response, Generic[B]):
+    def __init__(
+        self, service: Service, kind: type[B], answer: Callable[[B, Served], Exchange | Json]
+    ) -> None:
+        super().__init__()
+        self._service, self._kind, self._answer = service, kind, answer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            async with asyncio.timeout(self._service.config.client_seconds):
+                await send(message)
+
+        try:
+            if (body := await self._read(scope, receive)) is None:
+                return
+            with self._service.admit() as served:
+                serving = asyncio.create_task(self._serve(body, served, scope, receive, send_in_time))
+                leaving = asyncio.ensure_future(receive())  # After the body, only a disconnect can come.
+                try:
+                    await asyncio.wait([serving, leaving], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    serving.cancel()
+                    leaving.cancel()
+                await asyncio.wait([serving])
+                if not serving.cancelled():
+                    serving.result()
+        except TimeoutError:
+            return
+        except Exception as error:
+            failure = explained(error)
+            await json_response(failure.body(), failure.status)(scope, receive, send)
+
+    async def _read(self, scope: Scope, receive: Receive) -> bytes | None:
+        config, body = self._service.config, bytearray()
+        declared = dict(scope["headers"]).get(b"content-length", b"0")
+        try:
+            async with asyncio.timeout(config.client_seconds):
+                while max(len(body), int(declared)) <= config.max_body_bytes:
+                    if (message := await receive())["type"] != "http.request":
+                        return None
+                    body += message.get("body", b"")
+                    if not message.get("more_body") and len(body) <= config.max_body_bytes:
+                        return bytes(body)
+        except TimeoutError:
+            raise WireError(
+                f"The body did not arrive within {config.client_seconds:g} s.", status=408
+            ) from None
+        raise WireError(
+            f"The body is larger than the limit of {config.max_body_bytes} bytes.",
+            code="body_too_large",
+            status=413,
+        )
+
+    async def _serve(self, body: bytes, served: Served, scope: Scope, receive: Receive, send: Send) -> None:
+        workers = self._service.workers
+        exchange = await workers.run(lambda: self._answer(_parsed(body, self._kind), served))
+        if not isinstance(exchange, Exchange):
+            return await json_response(exchange)(scope, receive, send)
+        with self._service.run(served, exchange.prepared) as feed:
+            if exchange.streams:
+                return await _stream(exchange, feed, send)
+            for job in exchange.prepared:
+                if isinstance(job, Job):
+                    await asyncio.wrap_future(job._work.future)
+        return await (await workers.run(lambda: _whole(exchange, feed)))(scope, receive, send)
+
+
+def _parsed(body: bytes, kind: type[B]) -> B:
+    try:
+        data = parse_json(body.decode("utf-8-sig"), "The body")
+    except UnicodeDecodeError:
+        raise WireError("The body is not UTF-8.") from None
+    check_data(data)
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise from_validation(error) from None
+
+
+def _whole(exchange: Exchange, feed: Feed) -> Response:
+    for update in iter(feed.next, None):
+        exchange.on(update)
+    return json_response(exchange.whole())
+
+
+async def _stream(exchange: Exchange, feed: Feed, send: Send) -> None:
+    async def write(text: str, *, more: bool = True) -> None:
+        await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+    def framed(events: Sequence[Any]) -> str:
+        return "".join(
+            (f"event: {e['type']}\n" if exchange.names_events else "") + f"data: {json_line(e)}\n"
+            for e in events
+        )
+
+    await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+    await write(framed(exchange.opening()))
+    while True:
+        try:
+            async with asyncio.timeout(_PING_SECONDS):
+                update = await feed.next_async()
+        except TimeoutError:
+            await write(": ping\n\n")
+            continue
+        events: list[Json] = []
+        try:
+            if update is None:
+                events = exchange.closing()
+                break
+            for each in (update, *itertools.islice(iter(feed.poll, None), _UPDATES_AT_ONCE)):
+                events += exchange.on(each)
+        except Exception as error:
+            events += exchange.failure(explained(error))
+            break
+        await write(framed(events))
+        await asyncio.sleep(0)  # A backlog must not keep the loop from other requests.
+    await write(framed(events) + "data: [DONE]\n\n" * (not exchange.names_events), more=False)

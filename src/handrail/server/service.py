@@ -1,0 +1,99 @@
+"""The server's state: its model, and the requests that it has let in. Only the event loop changes it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
+
+from handrail.api.desk import Prepared
+from handrail.api.feed import Feed
+from handrail.api.model import Model
+from handrail.engine.scheduler import Load
+from handrail.server.config import Config
+from handrail.server.metrics import Metrics
+from handrail.server.workers import Workers
+from handrail.wire.errors import WireError
+from handrail.wire.served import Served
+
+
+class Service:
+    def __init__(self, config: Config) -> None:
+        self.config, self.metrics = config, Metrics()
+        self.workers = Workers(config.max_queue, lambda: self._load.running_jobs > 0)
+        self.draining = False
+        self.open_requests = 0
+        self._open_jobs = 0
+        self._served: Served | None = None
+        gauge = self.metrics.gauge
+        gauge("num_requests_running", "Jobs that take part in passes", lambda: self._load.running_jobs)
+        gauge("num_requests_waiting", "Jobs in the queue", lambda: self._load.waiting_jobs)
+        gauge("open_requests", "Requests that count towards --max-queue", lambda: self.open_requests)
+        gauge("kv_cells_held", "Cells that jobs hold", lambda: self._load.held_tokens)
+        gauge(
+            "kv_cells_idle",
+            "Cells that are kept in case a prompt comes again",
+            lambda: self._load.idle_tokens,
+        )
+
+    def install(self, model: Model) -> None:
+        config, cells = self.config, model._desk.limits.cache_tokens
+        self._served = Served(model, config.aliases, config.max_tokens, config.max_jobs)
+        self.metrics.gauge(
+            "kv_cache_usage_perc", "The share of cells that jobs hold", lambda: self._load.held_tokens / cells
+        )
+
+    def close(self) -> None:
+        if self._served:
+            self._served.model.close()
+
+    @property
+    def state(self) -> Literal["ok", "loading", "draining", "broken"]:
+        if self.draining:
+            return "draining"
+        if self._served is None:
+            return "loading"
+        return "broken" if self._served.model._desk.runner.closed else "ok"
+
+    def ready(self) -> Served:
+        if (state := self.state) != "ok" or self._served is None:
+            raise WireError(f"The server is {state}.", code=state, status=503)
+        return self._served
+
+    @contextmanager
+    def admit(self) -> Iterator[Served]:
+        served = self.ready()
+        if self.open_requests >= self.config.max_queue:
+            raise _full(f"{self.config.max_queue} requests")
+        self.open_requests += 1
+        try:
+            yield served
+        finally:
+            self.open_requests -= 1
+
+    @contextmanager
+    def run(self, served: Served, prepared: Sequence[Prepared]) -> Iterator[Feed]:
+        """Leaving cancels the jobs."""
+        if self._open_jobs + len(prepared) > self.config.max_open_jobs:
+            raise _full(f"{self.config.max_open_jobs} answers")
+        feed = Feed()
+        for index, each in enumerate(prepared):
+            feed.add(index, each)
+        jobs = served.model._desk.start(prepared)
+        self._open_jobs += len(prepared)
+        try:
+            for job in jobs:
+                job._work.future.add_done_callback(self.metrics.count_job)
+            yield feed
+        finally:
+            self._open_jobs -= len(prepared)
+            for job in jobs:
+                job.cancel()
+
+    @property
+    def _load(self) -> Load:
+        return self._served.model._desk.runner.load if self._served else Load(0, 0, 0, 0)
+
+
+def _full(limit: str) -> WireError:
+    return WireError(
+        f"The queue is full: it holds {limit}. Try again shortly.", code="queue_full", status=429
+    )

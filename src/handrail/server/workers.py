@@ -1,0 +1,62 @@
+"""Threads that prepare requests, without letting a slow one hold up the rest.
+
+Compiling is Python, so it competes with the engine for the interpreter. Once it has run long, it takes turns
+with other slow ones, and rests between its stints.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from handrail.constraints.pacing import PACE
+
+T = TypeVar("T")
+
+_QUICK_SECONDS, _STINT_SECONDS = 0.03, 0.01
+
+
+class _AbandonedError(BaseException):
+    """No `except Exception` on the way may stop it."""
+
+
+class Workers:
+    def __init__(self, threads: int, others_are_busy: Callable[[], bool]) -> None:
+        self._pool = ThreadPoolExecutor(threads, "handrail-prepare")
+        self._turn, self._others_are_busy = threading.Lock(), others_are_busy
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Cancelling the caller ends the work at its next pause."""
+        abandoned = threading.Event()
+        try:
+            return await asyncio.wrap_future(self._pool.submit(self._paced, work, abandoned))
+        finally:
+            abandoned.set()
+
+    def _paced(self, work: Callable[[], T], abandoned: threading.Event) -> T:
+        pause_at, has_turn = time.thread_time() + _QUICK_SECONDS, False
+
+        def pace() -> float:
+            nonlocal pause_at, has_turn
+            if time.thread_time() < pause_at:
+                return 0
+            paused_at = time.perf_counter()
+            if has_turn:
+                self._turn.release()
+            has_turn = False
+            time.sleep(0.001)  # A lock is not fair: without this, the same thread would get it back.
+            while not abandoned.is_set() and not (has_turn := self._turn.acquire(timeout=0.5)):
+                pass
+            if abandoned.wait(2 * _STINT_SECONDS * self._others_are_busy()):
+                raise _AbandonedError
+            pause_at = time.thread_time() + _STINT_SECONDS
+            return time.perf_counter() - paused_at
+
+        PACE.set(pace)
+        try:
+            return work()
+        finally:
+            if has_turn:
+                self._turn.release()

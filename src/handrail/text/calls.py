@@ -1,0 +1,88 @@
+"""Taking an answer apart into its content and its tool calls, while it is written."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from handrail.text.tools import CallForm
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """`call` starts a call and has its name. `arguments` continue the last call."""
+
+    kind: Literal["content", "call", "arguments"]
+    text: str
+
+
+class CallSplitter:
+    """It relies on the constraint for the calls' form. With no form, all is content."""
+
+    def __init__(self, form: CallForm | None, *, anywhere: bool) -> None:
+        """Calls start the answer or, if `anywhere`, may follow some text."""
+        self._trigger = form.trigger if form else None
+        self._anywhere = anywhere and bool(form and form.first)
+        self._header = re.compile(rf'\{{"name": ("(?:[^"\\]|\\.)*"), "{form.key if form else ""}": $')
+        self._calling, self._held = False, ""
+        self._depth, self._in_string, self._escaped = -1, False, False
+
+    def feed(self, text: str) -> list[Piece]:
+        pieces = []
+        if not self._calling:
+            content, text = self._before_calls(self._held + text)
+            pieces = [Piece("content", content)] if content else []
+        arguments = ""
+        for char in text:
+            if self._depth >= 0:
+                arguments += char
+                self._follow(char)
+                continue
+            self._held += char
+            if header := self._header.search(self._held):
+                pieces += [Piece("arguments", arguments)] * bool(arguments) + [
+                    Piece("call", json.loads(header[1]))
+                ]
+                arguments, self._held, self._depth = "", "", 0
+        return pieces + [Piece("arguments", arguments)] * bool(arguments)
+
+    def end(self) -> list[Piece]:
+        return [Piece("content", self._held)] if self._held and not self._calling else []
+
+    def _before_calls(self, text: str) -> tuple[str, str]:
+        """(content, the text from the start of the calls). What may become the trigger is held back."""
+        trigger, self._held = self._trigger, ""
+        if trigger is None:
+            return text, ""
+        at = text.find(trigger)
+        if at == 0 or (at > 0 and self._anywhere):
+            self._calling = True
+            return text[:at], text[at:]
+        starts = range(max(0, len(text) - len(trigger)), len(text)) if self._anywhere else range(1)
+        at = next((at for at in starts if trigger.startswith(text[at:])), len(text))
+        if at and not self._anywhere:
+            self._trigger = None
+        self._held = text[at:]
+        return text[:at], ""
+
+    def _follow(self, char: str) -> None:
+        if self._in_string:
+            self._in_string = self._escaped or char != '"'
+            self._escaped = not self._escaped and char == "\\"
+        else:
+            self._in_string = char == '"'
+            self._depth += (char == "{") - (char == "}")
+            self._depth = self._depth or -1
+
+
+def split_calls(text: str, form: CallForm, *, anywhere: bool) -> tuple[str, list[str]]:
+    """A whole answer's content, and the JSON of each call."""
+    splitter, content, calls = CallSplitter(form, anywhere=anywhere), "", []
+    for piece in [*splitter.feed(text), *splitter.end()]:
+        if piece.kind == "call":
+            calls.append(f'{{"name": {json.dumps(piece.text)}, "{form.key}": ')
+        elif piece.kind == "arguments":
+            calls[-1] += piece.text + "}"
+        else:
+            content += piece.text
+    return content, calls

@@ -1,0 +1,63 @@
+"""/v1/ask: many questions about one text. A bad question fails alone."""
+
+from handrail.api.ask import Ask
+from handrail.api.desk import Prepared
+from handrail.api.results import refusal
+from handrail.text.prompts import require_text
+from handrail.types import Update
+from handrail.wire.errors import WireError
+from handrail.wire.questions import parse_questions
+from handrail.wire.replies import usage_of
+from handrail.wire.requests import AskRequest
+from handrail.wire.rows import answer_row, token_row
+from handrail.wire.served import Exchange, Json, Served
+from handrail.wire.settings import USE_TEXT_KEYS
+
+
+class Answers(Exchange):
+    def __init__(self, request: AskRequest, served: Served) -> None:
+        if (request.text is None) == (request.transcript is None):
+            raise WireError("Give the text that the questions are about as `text`.", "text")
+        text = request.text or request.transcript or ""
+        require_text(text, "The text")
+        served.check_jobs(len(request.questions), "questions")
+        questions = parse_questions(
+            {**(request.model_extra or {}), "questions": request.questions}, {}, request.system
+        )
+        served.check_jobs(sum(question.samples for question in questions), "questions")
+        model, prepared = served.model, list[Prepared]()
+        for question in questions:
+            if not isinstance(ask := question.ask, Ask):
+                prepared.append(refusal(None, ask))
+                continue
+            if ask._settings.stop_ids or any(isinstance(key, int) for key in ask._settings.logit_bias):
+                served.check_ids(request.model, "questions", USE_TEXT_KEYS)
+            prepared += model._desk.prepare_all([ask], model.context(text, system=question.system)._render)
+        super().__init__("ask-", served, prepared, streams=request.stream)
+        self._questions = [question for question in questions for _ in range(question.samples)]
+        self._head = {
+            "id": self.id if request.id is None else request.id,
+            "object": "ask",
+            "model": self.model_name,
+        }
+
+    def on(self, update: Update) -> list[Json]:
+        event: Json = {"object": "ask.update", "index": update.index, "id": self._questions[update.index].id}
+        if update.result:
+            self.results[update.index] = update.result
+            return [event | {"answer": self._row(update.index)}]
+        tokens = {"token": update.token, "thinking": update.thinking}
+        return [event | {name: token_row(token) for name, token in tokens.items() if token}]
+
+    def closing(self) -> list[Json]:
+        return [self._head | {"usage": usage_of(self.results.values())}]
+
+    def whole(self) -> Json:
+        return self.closing()[0] | {"answers": list(map(self._row, range(len(self._questions))))}
+
+    def _row(self, index: int) -> Json:
+        question, result = self._questions[index], self.results[index]
+        return answer_row(question.id, result, question.samples) | {
+            "text": result.text,
+            "token_ids": result.token_ids,
+        }

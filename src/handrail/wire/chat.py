@@ -1,0 +1,132 @@
+"""/v1/chat/completions."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from handrail.text.calls import CallSplitter, Piece
+from handrail.types import Result, Token, Update
+from handrail.wire.choices import ChoicesExchange
+from handrail.wire.errors import WireError, check
+from handrail.wire.replies import ledger, logprob_entry
+from handrail.wire.requests import AllowedTools, ChatRequest, Effort, NamedTool
+from handrail.wire.served import Json, Served, new_id
+from handrail.wire.settings import constraint_of, options_of
+from handrail.wire.turns import Toolbox, turn_of
+
+
+@dataclass(slots=True)
+class _Choice:
+    splitter: CallSplitter
+    tokens: list[Token] = field(default_factory=list)
+    content: str = ""
+    calls: list[Json] = field(default_factory=list)
+
+    def delta(self, pieces: list[Piece]) -> Json:
+        """The client joins repeated strings, so a call's id and name are sent once."""
+        content, calls = "", dict[int, Json]()
+        for piece in pieces:
+            if piece.kind == "content":
+                content += piece.text
+            elif piece.kind == "call":
+                call = {"id": new_id("call_"), "type": "function"}
+                calls[len(self.calls)] = call | {"function": {"name": piece.text, "arguments": ""}}
+                self.calls.append(call | {"function": {"name": piece.text, "arguments": ""}})
+            else:
+                changed = calls.setdefault(len(self.calls) - 1, {"function": {"arguments": ""}})
+                for each in (changed, self.calls[-1]):
+                    each["function"]["arguments"] += piece.text
+        self.content += content
+        listed = [{"index": index, **call} for index, call in calls.items()]
+        return ({"content": content} if content else {}) | ({"tool_calls": listed} if calls else {})
+
+
+class Chat(ChoicesExchange):
+    _NAMES = "chatcmpl-", "chat.completion", "chat.completion.chunk"
+
+    def __init__(self, request: ChatRequest, served: Served) -> None:
+        if request.top_logprobs and not request.logprobs:
+            raise WireError("top_logprobs needs logprobs to be true.", "top_logprobs")
+        options = options_of(request, served)
+        options |= {
+            "n": request.n,
+            "max_tokens": request.max_completion_tokens or request.max_tokens,
+            "logprobs": request.top_logprobs if request.logprobs else None,
+        }
+        served.check_jobs(request.n, "n")
+        constraint = constraint_of(request, request.response_format)
+        self._turn = turn_of(
+            served, request.messages, _toolbox(request), constraint, options, _effort(request)
+        )
+        super().__init__(request, served, self._turn.jobs)
+        self._scored = request.logprobs
+        self._choices = [_Choice(self._turn.splitter()) for _ in self._turn.jobs]
+
+    def opening(self) -> list[Json]:
+        first, *rest = (
+            self._delta(index, {"role": "assistant", "content": ""}) for index in range(len(self._choices))
+        )
+        return [first | self._ids(prompt_token_ids=self._turn.prompt), *rest]
+
+    def on(self, update: Update) -> list[Json]:
+        index, choice = update.index, self._choices[update.index]
+        if token := update.thinking or update.token:
+            choice.tokens.append(token)
+            if update.thinking:
+                delta = {"reasoning_content": token.text} if token.text else {}
+            else:
+                delta = choice.delta(choice.splitter.feed(token.text))
+            wanted = delta or self._scored or self._with_ids
+            return [self._delta(index, delta or {"content": ""}, **self._about([token]))] if wanted else []
+        assert update.result is not None
+        check(update.result)
+        self.results[index] = update.result
+        held = choice.delta(choice.splitter.end())
+        last = self._delta(index, {}, **self._ending(choice, update.result))
+        return [self._delta(index, held), last] if held else [last]
+
+    def whole(self) -> Json:
+        choices = []
+        for index, choice in enumerate(self._choices):
+            result = self.results[index]
+            message: Json = {"role": "assistant", "content": choice.content, "refusal": None}
+            if choice.calls:
+                message |= {"content": choice.content or None, "tool_calls": choice.calls}
+            if result.usage.thinking_tokens:
+                message["reasoning_content"] = result.thinking
+            choices.append(
+                {
+                    "index": index,
+                    "message": message,
+                    **self._about(choice.tokens),
+                    **self._ending(choice, result),
+                }
+            )
+        return self._whole(choices) | self._ids(prompt_token_ids=self._turn.prompt)
+
+    def _delta(self, index: int, delta: Json, **more: Any) -> Json:
+        return self._chunk({"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **more})
+
+    def _about(self, tokens: list[Token]) -> Json:
+        logprobs = {"content": list(map(logprob_entry, tokens)), "refusal": None} if self._scored else None
+        return {"logprobs": logprobs, **self._ids(token_ids=[token.id for token in tokens])}
+
+    def _ending(self, choice: _Choice, result: Result[Any]) -> Json:
+        reason = "tool_calls" if choice.calls and result.finish_reason == "stop" else result.finish_reason
+        return {
+            "finish_reason": reason,
+            "handrail": ledger(result, shortened=bool(choice.calls) or not self._turn.free),
+        }
+
+
+def _toolbox(request: ChatRequest) -> Toolbox:
+    functions, choice = [tool.function for tool in request.tools], request.tool_choice
+    if isinstance(choice, NamedTool):
+        return Toolbox(functions, "required", [choice.function.name], parallel=False)
+    if isinstance(choice, AllowedTools):
+        names = [tool.function.name for tool in choice.allowed_tools.tools]
+        return Toolbox(functions, choice.allowed_tools.mode, names, request.parallel_tool_calls)
+    return Toolbox(functions, choice, None, request.parallel_tool_calls)
+
+
+def _effort(request: ChatRequest) -> Effort | None:
+    return "none" if request.chat_template_kwargs.enable_thinking is False else request.reasoning_effort

@@ -1,0 +1,38 @@
+"""What chat completions and legacy completions share: chunks with choices, and the usage at the end."""
+
+from collections.abc import Sequence
+
+from handrail.api.desk import Prepared
+from handrail.wire.replies import usage_of
+from handrail.wire.requests import Choices
+from handrail.wire.served import Exchange, Json, Served
+
+
+class ChoicesExchange(Exchange):
+    #: The id's start, and `object` for a whole reply and for a chunk.
+    _NAMES: tuple[str, str, str]
+
+    def __init__(self, request: Choices, served: Served, prepared: Sequence[Prepared]) -> None:
+        super().__init__(self._NAMES[0], served, prepared, streams=request.stream)
+        self._with_usage, self._with_ids = request.stream_options.include_usage, request.return_token_ids
+
+    def closing(self) -> list[Json]:
+        return [self._chunk() | {"usage": usage_of(self.results.values())}] if self._with_usage else []
+
+    def _chunk(self, *choices: Json) -> Json:
+        return self._envelope(self._NAMES[2], choices) | ({"usage": None} if self._with_usage else {})
+
+    def _whole(self, choices: Sequence[Json]) -> Json:
+        return self._envelope(self._NAMES[1], choices) | {"usage": usage_of(self.results.values())}
+
+    def _ids(self, **lists: Sequence[int]) -> Json:
+        return dict(lists) if self._with_ids else {}
+
+    def _envelope(self, kind: str, choices: Sequence[Json]) -> Json:
+        return {
+            "id": self.id,
+            "object": kind,
+            "created": self.created,
+            "model": self.model_name,
+            "choices": [*choices],
+        }

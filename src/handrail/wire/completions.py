@@ -1,0 +1,125 @@
+"""/v1/completions. A prompt gets no template, and special tokens in it count."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from handrail.api.ask import Ask
+from handrail.api.jobs import Job
+from handrail.errors import HandrailError
+from handrail.text.prompts import Raw
+from handrail.types import Token, Update
+from handrail.wire.choices import ChoicesExchange
+from handrail.wire.errors import WireError, check, from_refusal
+from handrail.wire.replies import ledger, name_of
+from handrail.wire.requests import CompletionRequest
+from handrail.wire.served import Json, Served
+from handrail.wire.settings import constraint_of, options_of
+
+
+@dataclass(slots=True)
+class _Choice:
+    job: Job[Any]
+    prompt_ids: list[int]
+    #: The text to echo, and whether the ids start with a token that it lacks.
+    echo: str
+    added_start: bool
+    begun: bool = False
+    text: str = ""
+    tokens: list[Token] = field(default_factory=list)
+
+
+class Completion(ChoicesExchange):
+    _NAMES = "cmpl-", "text_completion", "text_completion"
+
+    def __init__(self, request: CompletionRequest, served: Served) -> None:
+        given: Any = request.prompt
+        prompts = given if isinstance(given, list) and given and not isinstance(given[0], int) else [given]
+        served.check_jobs(len(prompts) * request.n, "prompt")
+        if not isinstance(prompts[0], str):
+            served.check_ids(request.model, "prompt", "Send the text.")
+        if request.echo and request.token_healing and request.logprobs is not None:
+            raise WireError("A healed prompt cannot be echoed with logprobs.", "token_healing")
+        self._scored, self._echoes = request.logprobs is not None, request.echo
+        options = options_of(request, served)
+        options |= {
+            "n": request.n,
+            "max_tokens": request.max_tokens,
+            "token_healing": request.token_healing,
+            "logprobs": request.logprobs,
+            "prompt_logprobs": request.logprobs if request.echo else None,
+        }
+        if not request.max_tokens:  # Only a prompt that is scored may go without an answer.
+            options["prompt_logprobs"] = request.logprobs or 0
+        constraint, param = constraint_of(request, request.response_format)
+        model, self._choices = served.model, list[_Choice]()
+        try:
+            for prompt in prompts:
+                ask: Ask[Any] = Ask(Raw(prompt) if isinstance(prompt, str) else prompt, constraint, **options)
+                ids = model._render(ask)
+                spelled = model.tokenizer.decode(ids, special=True) if request.echo else ""
+                echo = prompt if request.echo and isinstance(prompt, str) else spelled
+                added = ids[0] == model._desk.vocabulary.bos_id and not echo.startswith(
+                    model.tokenizer.decode(ids[:1], special=True)
+                )
+                self._choices += [_Choice(job, ids, echo, added) for job in model._desk.prepare(ask, ids)]
+        except HandrailError as error:
+            raise from_refusal(error, param) from None
+        super().__init__(request, served, [choice.job for choice in self._choices])
+
+    def on(self, update: Update) -> list[Json]:
+        index, choice, events = update.index, self._choices[update.index], []
+        if update.result:
+            check(update.result)
+        if not choice.begun and (self._echoes or self._with_ids):
+            scored = (choice.job._scored_prompt() or ())[choice.added_start :] if self._echoes else ()
+            echo = "".join(token.text for token in scored) if self._scored else choice.echo
+            events.append(
+                self._add(index, echo, scored) | self._ids(prompt_token_ids=choice.prompt_ids, token_ids=[])
+            )
+        choice.begun = True
+        if token := update.token:
+            events.append(self._add(index, token.text, [token]) | self._ids(token_ids=[token.id]))
+        elif result := update.result:
+            self.results[index] = result
+            ending = {"logprobs": None, "finish_reason": result.finish_reason, "handrail": ledger(result)}
+            events.append({"index": index, "text": "", **ending})
+        return list(map(self._chunk, events))
+
+    def whole(self) -> Json:
+        choices = []
+        for index, choice in enumerate(self._choices):
+            result = self.results[index]
+            own = {"index": index, "text": choice.text, "logprobs": self._logprobs(choice.tokens, 0)}
+            ids = self._ids(prompt_token_ids=choice.prompt_ids, token_ids=result.token_ids)
+            choices.append(own | {"finish_reason": result.finish_reason, "handrail": ledger(result), **ids})
+        return self._whole(choices)
+
+    def _add(self, index: int, text: str, tokens: Sequence[Token]) -> Json:
+        choice = self._choices[index]
+        logprobs = self._logprobs(tokens, len(choice.text))
+        choice.text += text
+        choice.tokens += tokens
+        return {"index": index, "text": text, "logprobs": logprobs, "finish_reason": None}
+
+    def _logprobs(self, tokens: Sequence[Token], offset: int) -> Json | None:
+        if not self._scored:
+            return None
+        offsets = itertools.accumulate((len(token.text) for token in tokens), initial=offset)
+        return {
+            "tokens": [token.text for token in tokens],
+            "token_logprobs": [token.logprob for token in tokens],
+            "top_logprobs": [None if token.logprob is None else _top(token) for token in tokens],
+            "text_offset": list(offsets)[:-1],
+            "ids": [token.id for token in tokens],
+            "bytes": [list(token.bytes) for token in tokens],
+        }
+
+
+def _top(token: Token) -> dict[str, float | None]:
+    """The token itself is always there. Of others with one name, the likelier stays."""
+    top: dict[str, float | None] = {}
+    for each in token.top:
+        top.setdefault(token.text if each.id == token.id else name_of(each), each.logprob)
+    return top | {token.text: token.logprob}

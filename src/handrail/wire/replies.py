@@ -1,0 +1,46 @@
+"""Parts that several kinds of reply have."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from handrail.types import Alternative, Result, Token
+from handrail.wire.rows import usage_row
+from handrail.wire.served import Json
+
+
+def name_of(alternative: Alternative) -> str:
+    return alternative.bytes.decode(errors="backslashreplace")
+
+
+def logprob_entry(token: Token) -> Json:
+    top = [
+        {"token": name_of(each), "logprob": each.logprob, "bytes": list(each.bytes), "id": each.id}
+        for each in token.top
+    ]
+    own = {"token": token.text, "logprob": token.logprob, "bytes": list(token.bytes), "id": token.id}
+    return own | {"forced": token.forced, "top_logprobs": top}
+
+
+def ledger(result: Result[Any], *, shortened: bool = True) -> Json:
+    return {
+        "usage": usage_row(result.usage),
+        "shortened": result.shortened if shortened else [],
+        "stop_string": result.stop_string,
+        "error": result.error,
+    }
+
+
+def usage_of(results: Iterable[Result[Any]]) -> Json:
+    """As with OpenAI, the samples of one prompt count it once, and thinking counts as completion."""
+    listed = list(results)
+    prompts = [each.usage for each in listed if not each.sample]
+    read = sum(usage.prompt_tokens for usage in prompts)
+    thinking = sum(each.usage.thinking_tokens for each in listed)
+    written = thinking + sum(each.usage.output_tokens for each in listed)
+    return {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+        "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
+        "completion_tokens_details": {"reasoning_tokens": thinking},
+    }

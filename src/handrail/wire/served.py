@@ -1,0 +1,75 @@
+"""The model as requests see it, and what a request becomes."""
+
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from handrail.api.desk import Prepared
+from handrail.api.model import Model
+from handrail.text.openai_names import is_openai_model
+from handrail.types import Result, Update
+from handrail.wire.errors import WireError
+
+Json: TypeAlias = dict[str, Any]
+
+#: The budget of a request that gives none.
+DEFAULT_MAX_TOKENS = 2048
+DEFAULT_MAX_JOBS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    model: Model
+    aliases: tuple[str, ...] = ()
+    max_tokens: int = DEFAULT_MAX_TOKENS
+    max_jobs: int = DEFAULT_MAX_JOBS
+
+    def check_ids(self, asked_name: str | None, param: str, remedy: str) -> None:
+        """Call it when a request holds token ids."""
+        if asked_name and asked_name not in (self.model.name, *self.aliases) and is_openai_model(asked_name):
+            raise WireError(
+                f"{param} has token ids for {asked_name[:64]}, but this is {self.model.name}, "
+                f"to which they mean other words. {remedy} "
+                "If the ids are this model's, use its name, or serve it with --alias.",
+                param,
+                "foreign_token_ids",
+            )
+
+    def check_jobs(self, count: int, param: str) -> None:
+        if count > self.max_jobs:
+            raise WireError(f"The request asks for {count} answers, and the limit is {self.max_jobs}.", param)
+
+
+class Exchange(ABC):
+    """A request's jobs, and its reply. The plain reply is what the events add up to."""
+
+    #: Whether a stream names its events, in place of ending with [DONE].
+    names_events = False
+
+    def __init__(self, prefix: str, served: Served, prepared: Sequence[Prepared], *, streams: bool) -> None:
+        self.id, self.created = new_id(prefix), int(time.time())
+        self.model_name, self.prepared, self.streams = served.model.name, prepared, streams
+        self.results: dict[int, Result[Any]] = {}
+
+    def opening(self) -> list[Json]:
+        return []
+
+    @abstractmethod
+    def on(self, update: Update) -> list[Json]:
+        """Raises `WireError` if a job has failed."""
+
+    def closing(self) -> list[Json]:
+        return []
+
+    def failure(self, error: WireError) -> list[Json]:
+        return [error.body()]
+
+    @abstractmethod
+    def whole(self) -> Json: ...
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)

@@ -1,0 +1,52 @@
+"""/tokenize and /detokenize, in vLLM's spelling and in llama.cpp's."""
+
+from handrail.wire.errors import WireError
+from handrail.wire.requests import DetokenizeRequest, TokenizeRequest
+from handrail.wire.served import Json, Served
+from handrail.wire.turns import prompt_of
+
+
+def tokenize(request: TokenizeRequest, served: Served) -> Json:
+    tokenizer, desk = served.model.tokenizer, served.model._desk
+    if [request.prompt, request.content, request.messages].count(None) != 2:
+        raise WireError("Give one of prompt, content and messages.", "prompt")
+    if request.messages:
+        prompter, functions = desk.prompter, [tool.function for tool in request.tools]
+        ids = prompt_of(
+            prompter, request.messages, functions, prompter.call_form is not None, prompter.reasons
+        )
+    else:
+        ids = tokenizer.encode(request.prompt or request.content or "", special=request.parse_special)
+        wishes = (request.add_special_tokens, request.add_special, request.prompt is not None)
+        bos = desk.vocabulary.bos_id
+        if next(wish for wish in wishes if wish is not None) and bos is not None and ids[:1] != [bos]:
+            ids.insert(0, bos)
+    pieces = [desk.vocabulary.pieces[id_] for id_ in ids]
+    names = (
+        [piece.decode(errors="backslashreplace") for piece in pieces] if request.return_token_strs else None
+    )
+    reply: Json = {
+        "count": len(ids),
+        "max_model_len": desk.limits.sequence_tokens,
+        "tokens": ids,
+        "token_strs": names,
+    }
+    if request.with_pieces:
+        reply["tokens"] = [
+            {"id": id_, "piece": _piece(piece)} for id_, piece in zip(ids, pieces, strict=True)
+        ]
+    return reply
+
+
+def detokenize(request: DetokenizeRequest, served: Served) -> Json:
+    if request.tokens:
+        served.check_ids(request.model, "tokens", "Use tiktoken for OpenAI's ids.")
+    text = served.model.tokenizer.decode(request.tokens, special=True)
+    return {"prompt": text, "content": text}
+
+
+def _piece(data: bytes) -> str | list[int]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return list(data)

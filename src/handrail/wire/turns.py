@@ -1,0 +1,174 @@
+"""One turn of a conversation, as chat completions and Responses share it: its prompt, tools and thinking."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from handrail.api.ask import Ask
+from handrail.api.jobs import Job
+from handrail.constraints.calls import compile_calls
+from handrail.constraints.compiler import Constraint
+from handrail.errors import BudgetError, HandrailError
+from handrail.options import Options
+from handrail.text.calls import CallSplitter
+from handrail.text.prompts import Prompter
+from handrail.text.tools import OWN_FORM
+from handrail.wire.bodies import check_data
+from handrail.wire.errors import WireError, from_refusal, unsupported
+from handrail.wire.requests import Effort, Function, Message, TextPart
+from handrail.wire.served import Json, Served
+
+#: The share of the budget that a reasoning model may think in. Any other effort gets the last.
+_THINKING_SHARES = {"none": 0, "minimal": 1 / 8, "low": 1 / 4, "medium": 1 / 2, None: 3 / 4}
+
+
+@dataclass(frozen=True, slots=True)
+class Toolbox:
+    functions: Sequence[Function] = ()
+    #: "none", "auto" or "required".
+    mode: str = "auto"
+    #: The names that may be called; None for all.
+    allowed: Sequence[str] | None = None
+    parallel: bool = True
+
+    def callable(self) -> dict[str, Any]:
+        """The schema of each tool that may be called."""
+        schemas = {each.name: each.parameters or {"properties": {}} for each in self.functions}
+        if len(schemas) < len(self.functions):
+            raise WireError("Two tools have the same name.", "tools")
+        if missing := [name for name in self.allowed or () if name not in schemas]:
+            raise WireError(f"tool_choice names {missing[0][:64]!r}, which is not in tools.", "tool_choice")
+        chosen = {name: schemas[name] for name in (schemas if self.allowed is None else self.allowed)}
+        if self.mode == "required" and not chosen:
+            raise WireError("tool_choice requires a call, but there is no tool to call.", "tool_choice")
+        return {} if self.mode == "none" else chosen
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    jobs: list[Job[Any]]
+    prompt: list[int]
+    splitter: Callable[[], CallSplitter]
+    #: Whether content, as opposed to calls, is free text.
+    free: bool
+
+
+def turn_of(
+    served: Served,
+    messages: Sequence[Message],
+    toolbox: Toolbox,
+    constraint: tuple[Constraint[Any] | None, str | None],
+    options: Options,
+    effort: Effort | None,
+) -> Turn:
+    desk, (answer, param) = served.model._desk, constraint
+    tools, required = toolbox.callable(), toolbox.mode == "required"
+    if tools and answer and not required and not answer._compiled.is_json:
+        raise unsupported(f"{param} together with tools", "Use a JSON Schema, or tool_choice 'none'.")
+    native = desk.prompter.call_form
+    if native and not native.first and tools and answer and not required:
+        native = None  # Its bare JSON could not be told from an answer.
+    form = native or OWN_FORM
+    form = form if toolbox.parallel else replace(form, between=None)
+    share = _thinking_share(desk.prompter, effort)
+    try:
+        whole = (
+            compile_calls(tools, form, required=required, answer=None if required else answer)
+            if tools
+            else answer
+        )
+    except HandrailError as error:
+        raise from_refusal(error, "tools") from None
+
+    def jobs(think: int, max_tokens: int) -> tuple[list[Job[Any]], list[int]]:
+        ids = prompt_of(
+            desk.prompter, messages, toolbox.functions if tools else (), native is not None, think
+        )
+        changed: Options = {"think": think, "max_tokens": max_tokens}
+        return desk.prepare(Ask(ids, whole, **options | changed), ids), ids
+
+    try:
+        if (total := options.get("max_tokens")) is None:
+            prepared, ids = jobs(int(2 * share * served.max_tokens), served.max_tokens)
+        else:
+            prepared, ids = _sharing(jobs, total, share, options.get("min_tokens") or 1)
+    except HandrailError as error:
+        raise from_refusal(error, param or ("tools" if tools else None)) from None
+    return Turn(
+        prepared, ids, partial(CallSplitter, form if tools else None, anywhere=answer is None), answer is None
+    )
+
+
+def prompt_of(
+    prompter: Prompter, messages: Sequence[Message], functions: Sequence[Function], native: bool, think: int
+) -> list[int]:
+    tools = [
+        {"type": "function", "function": each.model_dump(include={*Function.model_fields}, exclude_none=True)}
+        for each in functions
+    ]
+    plain = [_plain(message, n) for n, message in enumerate(messages)]
+    return prompter.conversation(plain, tools, native=native, think=think)
+
+
+def text_of(content: str | Sequence[TextPart] | None) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "\n".join(part.text or part.refusal or "" for part in content)
+
+
+def _sharing(
+    jobs: Callable[[int, int], tuple[list[Job[Any]], list[int]]], total: int, share: float, least: int
+) -> tuple[list[Job[Any]], list[int]]:
+    """For OpenAI, one limit covers both thought and answer. The answer gets what the thought leaves."""
+    think = max(0, min(int(min(total, 1 << 30) * share), total - least))
+    try:
+        prepared, ids = jobs(think, total - think)
+    except BudgetError as error:
+        if not total - think < error.needed_tokens <= total:
+            raise
+        prepared, ids = jobs(total - error.needed_tokens, error.needed_tokens)
+    for job in prepared:
+        if job._work.thought:
+            job._work.thought.leaves_budget = True
+    return prepared, ids
+
+
+def _thinking_share(prompter: Prompter, effort: Effort | None) -> float:
+    if prompter.reasons:
+        return _THINKING_SHARES.get(effort, _THINKING_SHARES[None])
+    if effort not in (None, "none"):
+        raise unsupported("reasoning_effort", "This model's chat template knows no thinking. Leave it out.")
+    return 0
+
+
+def _plain(message: Message, index: int) -> Json:
+    if message.content is None and message.role != "assistant":
+        raise WireError(f"messages[{index}] has no content.", f"messages[{index}].content")
+    plain: Json = {"role": "system" if message.role == "developer" else message.role}
+    plain |= {"content": text_of(message.content)} | message.model_dump(
+        include={"name", "tool_call_id"}, exclude_none=True
+    )
+    if message.tool_calls:
+        plain["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.function.name, "arguments": _data(call.function.arguments)},
+            }
+            for call in message.tool_calls
+        ]
+    return plain
+
+
+def _data(arguments: str | Json) -> Any:
+    """Templates want arguments as data. Those that another model broke stay text."""
+    if not isinstance(arguments, str):
+        return arguments
+    try:
+        data = json.loads(arguments or "{}")
+        check_data(data)
+    except (ValueError, RecursionError, WireError):
+        return arguments
+    return data
