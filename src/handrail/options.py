@@ -21,6 +21,7 @@ MAX_STRINGS, MAX_STRING_CHARACTERS = 256, 20_000
 MAX_PHRASE_CHARACTERS = 200
 MAX_BIASED_TEXTS = 1024
 MAX_ALTERNATIVES = 20
+MAX_PREDICTION_CHARACTERS = 200_000
 MAX_SAMPLES = 1024
 #: A bias this low is a ban.
 BAN = -100
@@ -55,6 +56,8 @@ class SingleOptions(TypedDict, total=False):
     prompt_logprobs: int | None
     on_budget: OnBudget | None
     loop_guard: bool | None
+    prediction: str | None
+    parallel_fields: bool | None
 
 
 class Options(SingleOptions, total=False):
@@ -112,6 +115,8 @@ class Settings:
     prompt_logprobs: int | None = None
     on_budget: OnBudget = "close"
     loop_guard: bool = True
+    prediction: str | None = None
+    parallel_fields: bool = False
 
     def __post_init__(self) -> None:
         tidied: dict[str, Any] = {"logit_bias": _bias(self.logit_bias), "stop_ids": _ids(self.stop_ids)}
@@ -126,9 +131,15 @@ class Settings:
         for name, kind in (("on_budget", OnBudget), ("logprobs_mode", LogprobsMode)):
             if getattr(self, name) not in get_args(kind):
                 raise OptionError(f"{name} must be {' or '.join(map(repr, get_args(kind)))}.")
-        for name in ("loop_guard", "ignore_eos", "token_healing"):
+        for name in ("loop_guard", "ignore_eos", "token_healing", "parallel_fields"):
             if not isinstance(getattr(self, name), bool):
                 raise OptionError(f"{name} must be true or false.")
+        if self.parallel_fields and (self.think or self.token_healing):
+            raise OptionError("parallel_fields cannot go with think or token_healing.")
+        if (text := self.prediction) is not None and not (
+            isinstance(text, str) and len(text) <= MAX_PREDICTION_CHARACTERS and _is_unicode(text)
+        ):
+            raise OptionError(f"prediction must be a text of at most {MAX_PREDICTION_CHARACTERS} characters.")
         if not (self.logits_processor is None or callable(self.logits_processor)):
             raise OptionError("logits_processor must be a Python function of (token_ids, logits).")
         if any(len(phrase) > MAX_PHRASE_CHARACTERS for phrase in self.banned_strings):

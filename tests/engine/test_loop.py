@@ -138,7 +138,8 @@ def test_any_mix_gives_the_solo_answers_and_a_ledger_that_balances(capacity, pas
     def plan(now, planned=engine._scheduler.plan):
         made = planned(now)
         prompt_rows.extend(n < each.prompt_length for each, rows in made.computed.items() for n in rows)
-        assert len(made.batch) == sum(map(len, [*made.computed.values(), *made.drafts.values()]))
+        guessed = [branch.tokens for branches in made.drafts.values() for branch in branches]
+        assert len(made.batch) == sum(map(len, [*made.computed.values(), *guessed]))
         return made
 
     prompt_rows, engine._scheduler.plan = [], plan
@@ -163,7 +164,7 @@ def test_any_mix_gives_the_solo_answers_and_a_ledger_that_balances(capacity, pas
 
 
 def test_the_ledger_is_exact_through_preemption_and_cancelling(monkeypatch):
-    monkeypatch.setattr(scheduler, "DRAFT_PASS_TOKENS", 0)
+    monkeypatch.setattr(scheduler.Scheduler, "_draft", lambda *_: None)
     backend, engine = setup(700)
     engine.add([cut := job_for(backend, text(9, 600))])
     engine.step()
@@ -193,7 +194,7 @@ def test_drafts_save_passes_and_change_nothing(monkeypatch):
         return run(engine, [job_for(backend, text(0, 9), handrail.Regex("[ab]{200}"))])[0]
 
     drafted = answer()
-    monkeypatch.setattr(scheduler, "DRAFT_PASS_TOKENS", 0)
+    monkeypatch.setattr(scheduler.Scheduler, "_draft", lambda *_: None)
     plain = answer()
     assert drafted.token_ids == plain.token_ids
     saved = plain.usage.forward_passes - drafted.usage.forward_passes

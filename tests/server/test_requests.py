@@ -222,3 +222,12 @@ def test_a_start_token_comes_once_and_a_long_prompt_is_refused(tiny_model, tmp_p
         error = server.post(text="Sheep graze. " * 200).json()["error"]
     assert error["code"] == "context_length_exceeded"
     assert re.search(r"has \d+ tokens.*holds 128", error["message"])
+
+
+def test_a_prediction_changes_only_the_counts(noise):
+    plain = noise.post(guided_regex="[a-z]{40}")
+    parts = [{"type": "text", "text": content(plain)[:9]}, {"type": "text", "text": content(plain)[9:]}]
+    predicted = noise.post(guided_regex="[a-z]{40}", prediction={"type": "content", "content": parts})
+    details = predicted.json()["usage"]["completion_tokens_details"]
+    assert (content(predicted), details["rejected_prediction_tokens"]) == (content(plain), 0)
+    assert details["accepted_prediction_tokens"] > 30

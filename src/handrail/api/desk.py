@@ -24,12 +24,12 @@ Render = Callable[[Ask[Any]], list[int]]
 
 
 class Desk:
-    def __init__(self, backend: Backend, prompter: Prompter) -> None:
+    def __init__(self, backend: Backend, prompter: Prompter, draft: Backend | None) -> None:
         self.prompter = prompter
         self.vocabulary = backend.tokenizer.vocabulary
         self.limits = backend.limits
         self.intake = Intake(backend.tokenizer, backend.limits)
-        self.runner = Runner(backend)
+        self.runner = Runner(backend, draft)
 
     def prepare(
         self, ask: Ask[Any], render: Render | list[int], created_at: float | None = None

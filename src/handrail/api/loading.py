@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 from handrail.api.model import Model
 from handrail.api.progress import progress_bars
 from handrail.backends import random, resources
 from handrail.backends.source import ModelSource
-from handrail.errors import OptionError
+from handrail.errors import ModelError, OptionError
 from handrail.options import is_integer, refuse_unknown
 from handrail.text.prompts import Prompter
 from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Progress, Quantize
@@ -32,6 +32,7 @@ class LoadOptions(TypedDict, total=False):
     kv_cache: KVCache | None
     quantize: Quantize | None
     threads: int | None
+    draft: ModelName | None
     revision: str | None
     chat_template: str | None
     progress: bool | None
@@ -45,6 +46,7 @@ class _Setup:
     kv_cache: KVCache = "auto"
     quantize: Quantize = "int8"
     threads: int | None = None
+    draft: ModelName | None = None
     revision: str | None = None
     chat_template: str | None = None
     progress: bool | None = None
@@ -73,13 +75,18 @@ class _Setup:
 def load(model: ModelName, **options: Unpack[LoadOptions]) -> Model:
     """Load a model from a hub name or a folder, building it first if this is its first use."""
     name, setup = _name(model), _Setup.of(options)
-    if name == random.NAME:
-        backend = random.RandomBackend(setup.context_tokens)
-        return Model(name, backend, Prompter(backend.tokenizer, setup.chat_template))
     with progress_bars(setup.progress) as progress:
         loader = _loader(name, setup, progress)
         prompter = Prompter(loader.tokenizer, setup.chat_template)
-        return Model(name, loader.load(setup.kv_cache, setup.context_tokens), prompter)
+        draft = None
+        if setup.draft is not None:
+            helper = _loader(_name(setup.draft), replace(setup, revision=None), progress)
+            if helper.tokenizer.vocabulary.pieces != loader.tokenizer.vocabulary.pieces:
+                raise ModelError(
+                    f"The draft model has another vocabulary than {name}. Take one of its family."
+                )
+            draft = helper.load(setup.kv_cache, setup.context_tokens)
+        return Model(name, loader.load(setup.kv_cache, setup.context_tokens), prompter, draft)
 
 
 async def load_async(model: ModelName, **options: Unpack[LoadOptions]) -> Model:
@@ -93,7 +100,7 @@ def prepare(model: ModelName, **options: Unpack[LoadOptions]) -> str | None:
     if name == random.NAME:
         return None
     with progress_bars(setup.progress) as progress:
-        return str(_loader(name, setup, progress, refresh=True).prepare(setup.kv_cache)[0].folder)
+        return str(_onnx_loader(name, setup, progress, refresh=True).prepare(setup.kv_cache)[0].folder)
 
 
 def load_prompter(model: ModelName, **options: Unpack[LoadOptions]) -> Prompter:
@@ -111,7 +118,11 @@ def _name(model: ModelName) -> str:
     return os.fspath(model)
 
 
-def _loader(name: str, setup: _Setup, progress: Progress, *, refresh: bool = False) -> "OnnxLoader":
+def _loader(name: str, setup: _Setup, progress: Progress) -> "OnnxLoader | random.RandomLoader":
+    return random.RandomLoader() if name == random.NAME else _onnx_loader(name, setup, progress)
+
+
+def _onnx_loader(name: str, setup: _Setup, progress: Progress, *, refresh: bool = False) -> "OnnxLoader":
     from handrail.backends.onnx.backend import OnnxLoader
 
     source = ModelSource(name, setup.revision, refresh=refresh)

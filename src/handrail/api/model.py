@@ -163,10 +163,10 @@ class Context(_Askable):
 class Model(_Askable):
     """A loaded model, from `handrail.load`. Any number of threads and tasks may share it."""
 
-    def __init__(self, name: str, backend: Backend, prompter: Prompter) -> None:
+    def __init__(self, name: str, backend: Backend, prompter: Prompter, draft: Backend | None = None) -> None:
         self.name = name
         self.tokenizer = Tokenizer(prompter)
-        self._desk = Desk(backend, prompter)
+        self._desk = Desk(backend, prompter, draft)
         # Contexts and jobs keep the desk alive. When the last is gone, or at exit, the engine stops.
         weakref.finalize(self._desk, self._desk.runner.close)
 

@@ -56,6 +56,8 @@ class Limits:
     #: Other jobs' tokens that one job can share its passes with, before their attention costs more
     #: than batching saves.
     foreign_tokens: int
+    #: What a pass costs before its first token, in tokens. The higher, the more it pays to guess.
+    pass_cost_tokens: int = 8
 
 
 class Backend(Protocol):

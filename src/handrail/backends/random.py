@@ -68,3 +68,11 @@ class RandomBackend:
 
     def close(self) -> None:
         self._histories.clear()
+
+
+class RandomLoader:
+    def __init__(self) -> None:
+        self.tokenizer = byte_tokenizer()
+
+    def load(self, kv_cache: str, context_tokens: int) -> RandomBackend:
+        return RandomBackend(context_tokens)

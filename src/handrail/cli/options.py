@@ -61,6 +61,7 @@ def _sampling(help: str, *names: str, **more: Any) -> Any:
 class ModelFlags:
     model: Annotated[str, _model("A hub name, a folder, or test:random.", "--model", "-m")] = DEFAULT_MODEL
     revision: Annotated[str | None, _model("The hub model's branch, tag or commit.")] = None
+    draft: Annotated[str | None, _model("A smaller model of the same family, to guess tokens.")] = None
     quantize: Annotated[Quantize, _model("How the weights are stored.")] = "int8"
     kv_cache: Annotated[KVCache, _model("How the KV cache is stored.")] = "auto"
     context_tokens: Annotated[int, _model("The pool that all jobs share.")] = DEFAULT_CONTEXT_TOKENS
@@ -103,6 +104,10 @@ class AnswerFlags:
     ] = None
     loop_guard: Annotated[
         bool | None, _answer("End a string or list that repeats itself.", show_default="loop-guard")
+    ] = None
+    prediction: Annotated[str | None, _answer("Text that the answer may repeat. It only saves time.")] = None
+    parallel_fields: Annotated[
+        bool | None, _answer("Answer an object's fields side by side.", "--parallel-fields")
     ] = None
     logprobs: Annotated[int | None, _answer("Add tokens to the JSON, with so many alternatives.")] = None
     logprobs_mode: Annotated[

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handrail.constraints.lexicon import Lexicon
+from handrail.constraints.lookahead import Lookahead
 from handrail.constraints.matcher import Matcher
 from handrail.constraints.position import Lock, Position, Prefixed
 from handrail.constraints.trail import Place, Trail
@@ -68,6 +69,7 @@ class Guide:
         self._tried: dict[int, list[int]] = {}
         with lock:
             self._trail = Trail(self._first_place(start), matcher, rules.budget)
+        self.lookahead = Lookahead(matcher, lexicon)
         self.written = self._trail.written
 
     @property
@@ -97,9 +99,6 @@ class Guide:
         if self._healing:
             return self._lexicon.pieces[token].startswith(self._healing)
         return self._matcher is None or self._stops_here(token) or self._matcher.allows(token)
-
-    def legal_run(self, tokens: list[int]) -> int:
-        return 0 if self._healing else self._matcher.legal_run(tokens) if self._matcher else len(tokens)
 
     def mask(self) -> NDArray[np.bool_]:
         """At least every token that `offer` would take."""
@@ -315,7 +314,7 @@ class Guide:
                 data, last = self._position.dictated()
             tokens = self._lexicon.usual_spelling(data) if data else []
             tokens = tokens if last else tokens[:-1]  # That one may merge with what follows.
-            tokens = tokens[: self.legal_run(tokens)] if tokens else []
+            tokens = tokens[: self.lookahead.legal_run(tokens)] if tokens else []
         if self._lexicon.banned_ids.isdisjoint(tokens):
             return tokens
         return self._lexicon.spell(b"".join(self._lexicon.pieces[token] for token in tokens)) or []

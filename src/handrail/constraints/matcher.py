@@ -4,6 +4,7 @@ After an error, llguidance allows only the end of the text, which looks like suc
 is checked.
 """
 
+import copy
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -71,6 +72,13 @@ class Matcher(_Checked):
         tokens = self._inner.compute_ff_tokens()
         self._check()
         return tokens
+
+    def after(self, tokens: list[int]) -> "Matcher":
+        """A copy that has gone on by these tokens."""
+        other = copy.copy(self)
+        other._inner = self._inner.deep_copy()
+        other._inner.consume_tokens(tokens)
+        return other
 
     def advance(self, token: int) -> None:
         self._inner.consume_token(token)

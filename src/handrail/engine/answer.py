@@ -96,7 +96,7 @@ class Answer:
             token, forced, data = written.ids[index], written.forced[index], written.piece(index)
             if self.cut:
                 data = data[: max(0, self.cut[0] - written.offsets[index])]
-            dictated = self.scores_draws and forced
+            dictated = self.scores_draws and (forced or index not in self._scores)
             score = certain_score(token, self._alternatives or 0) if dictated else self._scores.get(index)
             steps.append(Step(token, data, forced, score))
         return steps

@@ -4,14 +4,15 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from handrail.backends.protocol import NO_PARENT
+from handrail.backends.protocol import NO_PARENT, Pass
 
 
 class Node:
-    __slots__ = ("children", "key", "parent_children", "pins", "token")
+    __slots__ = ("children", "key", "parent_children", "pins", "position", "token")
 
-    def __init__(self, key: int, token: int, parent_children: "dict[int, Node]") -> None:
+    def __init__(self, key: int, token: int, position: int, parent_children: "dict[int, Node]") -> None:
         self.key = key
+        self.position = position
         self.token = token
         self.parent_children = parent_children
         self.children: dict[int, Node] = {}
@@ -24,7 +25,7 @@ class PrefixCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._root = Node(NO_PARENT, -1, {})
+        self._root = Node(NO_PARENT, -1, -1, {})
         self._keys = itertools.count()
         self._size = 0
         # Unpinned nodes, longest unused first. Paths are released leaf first, so a node always
@@ -70,7 +71,7 @@ class PrefixCache:
     def grow(self, path: list[Node], token: int, key: int) -> None:
         """Lengthen a path by a new token, in a cell from `take_cell`."""
         siblings = self.tip(path).children
-        node = siblings[token] = Node(key, token, siblings)
+        node = siblings[token] = Node(key, token, self.tip(path).position + 1, siblings)
         node.pins = 1
         path.append(node)
 
@@ -80,6 +81,14 @@ class PrefixCache:
             self._evict(next(iter(self._idle)))
         self._size += 1
         return next(self._keys)
+
+    def extend(self, path: list[Node], token: int, batch: Pass, *, logits: bool) -> list[int]:
+        """Lengthen a path by a token that the pass computes. If it was cached, returns its scratch key."""
+        parent, key = self.tip(path).key, self.take_cell()
+        if not (cached := self.follow(path, token)):
+            self.grow(path, token, key)
+        batch.add(key, parent, token, path[-1].position, logits=logits)
+        return [key] * cached
 
     def return_cells(self, count: int) -> None:
         """Give back cells from `take_cell` that never joined the trie."""

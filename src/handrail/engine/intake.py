@@ -1,20 +1,30 @@
 """From a prompt, a constraint and settings to jobs. All that can be refused is refused here."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from handrail.backends.protocol import Limits
 from handrail.constraints.compiler import Constraint
+from handrail.constraints.fields import field_constraints
 from handrail.constraints.guide import Rules
 from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.start import guide_for, stops_for
 from handrail.engine.answer import Answer
+from handrail.engine.drafts import Drafter
 from handrail.engine.job import Job
 from handrail.engine.thought import Thought, closing
-from handrail.errors import BudgetError, ContextLengthError
+from handrail.errors import BudgetError, ConstraintError, ContextLengthError
 from handrail.options import Settings
 from handrail.sampling.bias import Bias, check_ids
 from handrail.sampling.sampler import Sampler
 from handrail.text.tokenizer import Tokenizer
+
+_FOR_ONE_FIELD: dict[str, Any] = {
+    **dict.fromkeys(["logprobs", "prompt_logprobs", "prediction"]),
+    **dict.fromkeys(["stop", "prefix"], ()),
+    "parallel_fields": False,
+}
 
 
 class Intake:
@@ -67,6 +77,7 @@ class Intake:
         rules = Rules(
             budget, settings.on_budget == "close", settings.loop_guard, stop_ids, healed_id=healed_id
         )
+        prediction = self._tokenizer.spell(settings.prediction.encode()) if settings.prediction else []
         lexicon, jobs = self._lexicon.without(bias.banned_ids), []
         for sample in range(settings.n):
             try:
@@ -83,5 +94,14 @@ class Intake:
             answer = Answer(settings, budget, guide, stops_for(constraint, settings))
             sampler = Sampler(settings, prompt, bias, stop_ids, sample)
             thought = Thought.of(settings, think, prompt, bias, sample, self._tokenizer) if think else None
-            jobs.append(Job(prompt, settings, sampler, answer, thought, created_at))
+            jobs.append(job := Job(prompt, settings, sampler, answer, thought, created_at))
+            job.drafter = Drafter(prediction)
+        if settings.parallel_fields:
+            alone = replace(settings, **_FOR_ONE_FIELD)
+            with suppress(ConstraintError):  # A field that is optional may not fit the budget or the bans.
+                helpers = [
+                    self.jobs(prompt, each, alone, created_at) for each in field_constraints(constraint)
+                ]
+                for sample, job in enumerate(jobs):
+                    job.helpers = [each[sample] for each in helpers]
         return jobs

@@ -67,6 +67,9 @@ class Job:
         #: Lowered whenever tokens are taken back, to the number that stayed.
         self.unchanged = 0
 
+        #: Jobs that answer its fields first.
+        self.helpers: list[Job] = []
+
         #: (submission, place within it): the lower, the older.
         self.order = (0, 0)
         self.last_pass = -1
@@ -148,6 +151,20 @@ class Job:
             self.started_at = started_at
         if self.read_at is None and self.reached >= self.prompt_length:
             self.read_at = ended_at
+
+    def absorb_helpers(self) -> None:
+        """Their ledgers become part of this one."""
+        helpers = self.helpers
+        self.reached = max(min(each.reached, self.prompt_length) for each in helpers)
+        computed = sum(each.computed_prompt_tokens + each.recomputed_tokens for each in helpers)
+        self.computed_prompt_tokens = min(computed, self.reached)
+        self.recomputed_tokens = computed - self.computed_prompt_tokens
+        self.forward_passes = max(each.forward_passes for each in helpers)
+        self.started_at = min(filter(None, (each.started_at for each in helpers)), default=None)
+        self.read_at = min(filter(None, (each.read_at for each in helpers)), default=None)
+        self.drafter.accepted = sum(each.drafter.accepted for each in helpers)
+        self.drafter.rejected = sum(each.drafter.rejected for each in helpers)
+        self.answer.written.discarded_tokens = sum(each.answer.written.discarded_tokens for each in helpers)
 
     def outcome(self, reason: FinishReason, failure: HandrailError | None = None) -> Outcome:
         now, answer, guide = time.perf_counter(), self.answer, self.answer.guide

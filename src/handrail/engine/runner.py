@@ -14,9 +14,9 @@ from handrail.errors import ClosedError, GenerationError, first_line
 
 
 class Runner:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._engine = Engine(backend)
+    def __init__(self, backend: Backend, draft: Backend | None = None) -> None:
+        self._backend, self._draft = backend, draft
+        self._engine = Engine(backend, draft)
         self._process = os.getpid()
         self._changed = threading.Condition()
         self._arrivals: list[Sequence[Job]] = []
@@ -62,7 +62,7 @@ class Runner:
         """Cancel all jobs, and wait for the current pass to end."""
         if os.getpid() != self._process:
             # Freeing a runtime joins its threads, and here they are gone. So it must never be freed.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._backend, self._draft)))
             return
         with self._changed:
             self._closed = self._closed or "This model is closed. Load it again."
@@ -87,7 +87,8 @@ class Runner:
                 failure.__cause__ = error
                 job.future.set_result(job.outcome("error", failure))
         finally:
-            self._backend.close()
+            for backend in filter(None, (self._backend, self._draft)):
+                backend.close()
 
     def _take_arrivals(self, engine: Engine) -> bool:
         with self._changed:

@@ -5,12 +5,14 @@ the prompts before it are in the cache, or planned, and it reads only what is it
 """
 
 import bisect
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from handrail.backends.protocol import Limits, Pass
-from handrail.engine.cache import PrefixCache
-from handrail.engine.drafts import DRAFT_PASS_TOKENS
+from handrail.engine.assistant import MAX_ASSISTED_JOBS, Assistant
+from handrail.engine.cache import Node, PrefixCache
+from handrail.engine.drafts import Market
 from handrail.engine.job import Job
 
 #: Jobs admitted from the head of the queue at one time. Short jobs that skip the queue come on top.
@@ -27,13 +29,22 @@ _LONG_RUN_TOKENS = 32
 
 
 @dataclass(slots=True)
+class Branch:
+    """Guessed tokens. `path` is the job's last node, which it does not pin, and then theirs."""
+
+    tokens: list[int]
+    path: list[Node]
+    rows: range
+
+
+@dataclass(slots=True)
 class Plan:
     batch: Pass = field(default_factory=Pass)
     #: The positions that the pass computes for each job.
     computed: dict[Job, range] = field(default_factory=dict)
     #: For each job that gets logits, their places in the pass's. They are for the end of its path.
     answering: dict[Job, list[int]] = field(default_factory=dict)
-    drafts: dict[Job, list[int]] = field(default_factory=dict)
+    drafts: dict[Job, list[Branch]] = field(default_factory=dict)
     #: Tokens that were cached already, and are computed again only for their logits.
     scratch_keys: list[int] = field(default_factory=list)
 
@@ -48,7 +59,8 @@ class Load:
 
 
 class Scheduler:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, assistant: Assistant | None = None) -> None:
+        self._assistant = assistant
         self.cache = PrefixCache(limits.cache_tokens)
         self._limits = limits
         # Both are kept oldest first.
@@ -78,7 +90,7 @@ class Scheduler:
         self._fresh.append((self._passes, sorted(jobs, key=lambda job: job.prompt_length)[:_CANDIDATES]))
 
     def remove(self, job: Job) -> None:
-        self.cache.release(job.path)
+        self._release(job)
         (self._running if job in self._running else self._waiting).remove(job)
         for _, candidates in self._fresh:
             if job in candidates:
@@ -102,8 +114,7 @@ class Scheduler:
             self._feed(self._admit(self._waiting[0]), plan, size)
         for job in [] if plan.batch else writers:
             self._feed(job, plan, size // 2)
-        for job in plan.answering:
-            self._draft(job, plan)
+        self._draft(plan)
         self._passes += 1
         if not self._waiting:
             self._queue_moved_at = self._passes
@@ -162,31 +173,54 @@ class Scheduler:
             pass
         start = len(job.path)
         while len(job.path) < rows.stop and len(batch) < until_size and self._find_cell(job, plan):
-            self._add(job, job.tokens[len(job.path)], plan, logits=len(job.path) in rows)
+            if logits := len(job.path) in rows:
+                plan.answering.setdefault(job, []).append(len(batch.logit_rows))
+            plan.scratch_keys += cache.extend(job.path, job.tokens[len(job.path)], batch, logits=logits)
         if len(job.path) > start:
             plan.computed[job] = range(start, len(job.path))
             job.last_pass = self._passes
         else:  # Only a job in the pass may hold what the pass computes, in case it fails.
             cache.release(job.path, keep=before)
 
-    def _draft(self, job: Job, plan: Plan) -> None:
-        room = (min(DRAFT_PASS_TOKENS, self._limits.pass_tokens) - len(plan.batch), self.cache.available)
-        answer = job.part
-        most = 0 if answer.ending or job.unread else min(*room, answer.budget - len(answer) - 1)
-        if most > 0 and (draft := job.drafter.propose(job.tokens, most)):
-            plan.drafts[job] = draft[: answer.guide.legal_run(draft)] if answer.guide else draft
-            for token in plan.drafts[job]:
-                self._add(job, token, plan, logits=True)
+    def _draft(self, plan: Plan) -> None:
+        batch, limits = plan.batch, self._limits
+        drawing = [job for job in plan.answering if not (job.part.ending or job.unread)]
+        assisted = self._assisted(plan, drawing)
+        # A pass is spared only if the last of the jobs in it ends sooner.
+        reward = limits.pass_cost_tokens / max(1, len(self._running))
+        for job in drawing:
+            part = job.part
+            room = min(limits.pass_tokens - len(batch), self.cache.available, part.budget - len(part) - 1)
+            market = Market(reward, limits.pass_cost_tokens // 2 - len(batch), room)
+            guess = assisted.get(job, [])[:room]
+            for tokens in (
+                [guess] if guess else job.drafter.branches(job.tokens, len(part), part.guide, market)
+            ):
+                first, path = len(batch.logit_rows), job.path[-1:]
+                for token in tokens:
+                    plan.scratch_keys += self.cache.extend(path, token, batch, logits=True)
+                plan.drafts.setdefault(job, []).append(
+                    Branch(tokens, path, range(first, first + len(tokens)))
+                )
 
-    def _add(self, job: Job, token: int, plan: Plan, *, logits: bool) -> None:
-        parent, position, key = self.cache.tip(job.path).key, len(job.path), self.cache.take_cell()
-        if self.cache.follow(job.path, token):
-            plan.scratch_keys.append(key)
-        else:
-            self.cache.grow(job.path, token, key)
-        if logits:
-            plan.answering.setdefault(job, []).append(len(plan.batch.logit_rows))
-        plan.batch.add(key, parent, token, position, logits=logits)
+    def _assisted(self, plan: Plan, drawing: list[Job]) -> dict[Job, list[int]]:
+        if self._assistant is None:
+            return {}
+        try:
+            self._assistant.read_along(plan.computed)
+            room = self._limits.pass_tokens - len(plan.batch)
+            return self._assistant.guess(drawing, room) if 0 < len(drawing) <= MAX_ASSISTED_JOBS else {}
+        except Exception as error:  # No answer depends on it.
+            logging.getLogger("handrail").warning(
+                "The draft model failed with %s, and is left out.", type(error).__name__
+            )
+            self._assistant = None
+            return {}
+
+    def _release(self, job: Job) -> None:
+        self.cache.release(job.path)
+        if self._assistant:
+            self._assistant.forget(job)
 
     def _find_cell(self, job: Job, plan: Plan) -> bool:
         """When the pool is full, younger jobs go back to the queue. So the oldest job always gets on."""
@@ -198,6 +232,6 @@ class Scheduler:
         return True
 
     def _preempt(self, job: Job) -> None:
-        self.cache.release(job.path)
+        self._release(job)
         self._running.remove(job)
         bisect.insort(self._waiting, job, key=lambda job: job.order)

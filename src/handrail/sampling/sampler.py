@@ -66,6 +66,13 @@ class Sampler:
             return int((logits if mask is None else np.where(mask, logits, -np.inf)).argmax())
         return draw(*self.candidates(logits, mask), key_for(self._seed, position, retry, self._sample))
 
+    def foresee(self, logits: Logits, answer: Sequence[int]) -> int:
+        """The first draw that these logits would give. The user's hook is not asked."""
+        if self._bias or self._penalises:
+            self._penalise(logits := logits.copy(), answer)
+            self._bias.apply(logits, answer)
+        return self.draw(logits, None, len(answer))
+
     def candidates(self, logits: Logits, mask: Mask) -> tuple[Indices, Weights]:
         """The distribution that a draw above temperature 0 is made from."""
         ids = np.arange(len(logits)) if mask is None else np.flatnonzero(mask)

@@ -11,7 +11,7 @@ from handrail.wire.replies import ledger, logprob_entry
 from handrail.wire.requests import AllowedTools, ChatRequest, Effort, NamedTool
 from handrail.wire.served import Json, Served, new_id
 from handrail.wire.settings import constraint_of, options_of
-from handrail.wire.turns import Toolbox, turn_of
+from handrail.wire.turns import Toolbox, text_of, turn_of
 
 
 @dataclass(slots=True)
@@ -49,6 +49,7 @@ class Chat(ChoicesExchange):
         options = options_of(request, served)
         options |= {
             "n": request.n,
+            "prediction": text_of(request.prediction.content, "") if request.prediction else None,
             "max_tokens": request.max_completion_tokens or request.max_tokens,
             "logprobs": request.top_logprobs if request.logprobs else None,
         }
@@ -58,7 +59,7 @@ class Chat(ChoicesExchange):
             served, request.messages, _toolbox(request), constraint, options, _effort(request)
         )
         super().__init__(request, served, self._turn.jobs)
-        self._scored = request.logprobs
+        self._scored, self._predicted = request.logprobs, request.prediction is not None
         self._choices = [_Choice(self._turn.splitter()) for _ in self._turn.jobs]
 
     def opening(self) -> list[Json]:
@@ -102,6 +103,15 @@ class Chat(ChoicesExchange):
                 }
             )
         return self._whole(choices) | self._ids(prompt_token_ids=self._turn.prompt)
+
+    def _usage(self) -> Json:
+        usage, ledgers = super()._usage(), [result.usage for result in self.results.values()]
+        if self._predicted:
+            usage["completion_tokens_details"] |= {
+                "accepted_prediction_tokens": sum(each.accepted_draft_tokens for each in ledgers),
+                "rejected_prediction_tokens": sum(each.rejected_draft_tokens for each in ledgers),
+            }
+        return usage
 
     def _delta(self, index: int, delta: Json, **more: Any) -> Json:
         return self._chunk({"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **more})

@@ -17,13 +17,16 @@ class ChoicesExchange(Exchange):
         self._with_usage, self._with_ids = request.stream_options.include_usage, request.return_token_ids
 
     def closing(self) -> list[Json]:
-        return [self._chunk() | {"usage": usage_of(self.results.values())}] if self._with_usage else []
+        return [self._chunk() | {"usage": self._usage()}] if self._with_usage else []
 
     def _chunk(self, *choices: Json) -> Json:
         return self._envelope(self._NAMES[2], choices) | ({"usage": None} if self._with_usage else {})
 
     def _whole(self, choices: Sequence[Json]) -> Json:
-        return self._envelope(self._NAMES[1], choices) | {"usage": usage_of(self.results.values())}
+        return self._envelope(self._NAMES[1], choices) | {"usage": self._usage()}
+
+    def _usage(self) -> Json:
+        return usage_of(self.results.values())
 
     def _ids(self, **lists: Sequence[int]) -> Json:
         return dict(lists) if self._with_ids else {}

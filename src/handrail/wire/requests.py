@@ -128,7 +128,7 @@ class Generation(Body):
     """What the three routes that generate have in common."""
 
     harmless = {
-        *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction", "request_id"),
+        *("user", "metadata", "store", "service_tier", "safety_identifier", "request_id"),
         *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_prompt", "id_slot"),
         "guided_decoding_backend",
     }
@@ -176,6 +176,7 @@ class Generation(Body):
     logprobs_mode: Literal["model", "sampled", "raw_logprobs", "processed_logprobs"] = "model"
     post_sampling_probs: bool = False
     loop_guard: bool = True
+    parallel_fields: bool = False
 
     structured_outputs: StructuredOutputs = StructuredOutputs()
     guided_json: Schema | str | None = None
@@ -198,7 +199,13 @@ class TemplateSwitches(Body):
     enable_thinking: bool | None = None
 
 
+class Prediction(Body):
+    type: Literal["content"]
+    content: str | list[TextPart]
+
+
 class ChatRequest(Choices):
+    prediction: Prediction | None = None
     messages: Annotated[list[Message], Field(min_length=1)]
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None

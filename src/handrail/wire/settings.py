@@ -40,6 +40,7 @@ def options_of(request: Generation, served: Served) -> Options:
         "logit_bias": bias,
         "banned_strings": request.banned_strings,
         "logprobs_mode": "sampled" if sampled else "model",
+        "parallel_fields": request.parallel_fields,
         "loop_guard": request.loop_guard,
     }
 

@@ -112,10 +112,10 @@ def prompt_of(
     return prompter.conversation(plain, tools, native=native, think=think)
 
 
-def text_of(content: str | Sequence[TextPart] | None) -> str:
+def text_of(content: str | Sequence[TextPart] | None, joint: str = "\n") -> str:
     if content is None or isinstance(content, str):
         return content or ""
-    return "\n".join(part.text or part.refusal or "" for part in content)
+    return joint.join(part.text or part.refusal or "" for part in content)
 
 
 def _sharing(

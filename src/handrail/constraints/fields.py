@@ -1,0 +1,37 @@
+"""An object's fields as constraints of their own, for `parallel_fields`."""
+
+from typing import Any
+from urllib.parse import quote
+
+from handrail.constraints.compiler import Constraint, compile
+from handrail.constraints.schemas.documents import pointer_of
+from handrail.errors import ConstraintError
+
+MAX_FIELDS = 64
+_WHOLE = "urn:handrail:whole"
+
+
+def field_constraints(constraint: Constraint[Any] | None) -> list[Constraint[Any]]:
+    """For each named field, an object with only that one. None at all if there is nothing to split."""
+    if constraint is None or (schema := constraint._compiled.schema) is None or not schema.allows_objects:
+        return []
+    documents, path = schema.documents, list[str]()
+    root = documents.root
+    if isinstance(root, dict) and "properties" not in root and str(root.get("$ref")).startswith("#/$defs/"):
+        path = ["$defs", root["$ref"].removeprefix("#/$defs/")]  # How Pydantic writes a recursive model.
+        root = root.get("$defs", {}).get(path[1])
+    if not isinstance(root, dict) or not 2 <= len(root.get("properties", ())) <= MAX_FIELDS:
+        return []
+    schemas = [
+        {
+            "type": "object",
+            "properties": {key: {"$ref": f"{_WHOLE}#{quote(pointer_of([*path, 'properties', key]))}"}},
+            "required": [key] * (key in root.get("required", ())),
+            "additionalProperties": False,
+        }
+        for key in root["properties"]
+    ]
+    try:
+        return [compile(each, documents={**documents.others, _WHOLE: documents.root}) for each in schemas]
+    except ConstraintError:
+        return []

@@ -1,0 +1,40 @@
+"""`parallel_fields`: a job's fields are answered by helpers, and it then writes down what they found.
+
+It does so under its own guide, token by token. So the budget and every rule between fields still hold: where
+one refuses a token, the model takes over.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from handrail.constraints.guide import Verdict
+from handrail.engine.job import Job, Outcome
+
+
+def gather(job: Job, outcomes: Sequence[Outcome], spell: Callable[[bytes], list[int]]) -> None:
+    job.absorb_helpers()
+    guide, found = job.answer.guide, [outcome for outcome in outcomes if outcome.complete]
+    if guide is None or len(found) < len(outcomes):
+        return
+    for token, forced in _joined(found, spell):
+        if len(guide.written) == job.answer.budget or not guide.allows(token):
+            break
+        if (verdict := guide.offer(token, forced=forced)) is not Verdict.TAKEN:
+            if verdict in (Verdict.TOO_LONG, Verdict.LOOP):
+                guide.overrule(token, verdict)
+            break
+    guide.shortened |= {pointer: None for outcome in found for pointer in outcome.shortened if pointer}
+    guide.pressed |= any(outcome.finish_reason == "length" for outcome in found)
+
+
+def _joined(outcomes: Sequence[Outcome], spell: Callable[[bytes], list[int]]) -> Iterator[tuple[int, bool]]:
+    """The helpers' own tokens, but for those that hold their braces."""
+    glue, separator = b"{", b""
+    for outcome in outcomes:
+        steps = [step for step in outcome.steps if step.data]
+        if b"".join(step.data for step in steps) == b"{}":
+            continue
+        first, *inner, last = steps
+        yield from ((token, True) for token in spell(glue + separator + first.data[1:]))
+        yield from ((step.id, step.forced) for step in inner)
+        glue, separator = last.data[:-1], b", "
+    yield from ((token, True) for token in spell(glue + b"}"))
