@@ -1,20 +1,22 @@
-"""Time the call workload on Handrail and on llama.cpp's server, in turns, one call at a time."""
+"""Time each scenario on Handrail and its peers, in turns, with the same prompt ids, threads and limit."""
 
 import argparse
+import json
 import statistics
+import subprocess
 import sys
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-import handrail
-from benchmarks import llama_build, llama_server
-from benchmarks.llama_server import SETTINGS, Reply
-from benchmarks.workload import MODEL, Call, is_valid, processor, read_calls
+from benchmarks.accuracy import field_accuracy
+from benchmarks.chart import bar_chart
+from benchmarks.engines import llama_build
+from benchmarks.engines.protocol import Question, Reply, Task
+from benchmarks.environments import environment
+from benchmarks.scenarios import ENGINES, Scenario, scenarios
+from benchmarks.workload import MAX_TOKENS, is_valid, processor, read_calls
 from handrail.api.loading import load_prompter
 from handrail.backends.resources import usable_threads
 
@@ -22,73 +24,104 @@ from handrail.backends.resources import usable_threads
 @dataclass(frozen=True)
 class Run:
     seconds: float
+    peak_bytes: int
     replies: list[Reply]
 
 
-def run_handrail(model: str, threads: int, calls: list[Call]) -> Run:
-    with handrail.load(model, threads=threads) as loaded:
-        loaded.ask("Hello.", max_tokens=2)
-        started = time.perf_counter()
-        results = [result for call in calls for result in call.answer(loaded)]
-        seconds = time.perf_counter() - started
-    usages = [(r.text, r.usage) for r in results]
-    return Run(
-        seconds, [Reply(text, u.prompt_tokens - u.cached_tokens, u.output_tokens) for text, u in usages]
-    )
-
-
-def run_server(model: str, threads: int, calls: list[Call], folder: Path, setting: str) -> Run:
-    prompter = load_prompter(model)
-    prompts = [call.prompt_ids(prompter) for call in calls]
-    program, gguf = llama_build.server(folder, threads), llama_build.gguf(folder, model)
-    with llama_server.running(program, gguf, SETTINGS[setting], threads) as server:
-        server.complete(prompter.ids("Hello."), n_predict=2)
-        started = time.perf_counter()
-        replies = [
-            reply for call, ids in zip(calls, prompts, strict=True) for reply in server.answer(call, ids)
+def run(name: str, scenario: Scenario, threads: int, folder: Path, ours: Run | None) -> Run:
+    """In a new process, with an empty cache. The floor reads the answers of `ours` as prompt."""
+    engine, prompter = ENGINES[name], load_prompter(scenario.model)
+    answers = iter([reply.text for reply in ours.replies] if ours and name == "floor" else [])
+    calls = [
+        [
+            Question(ids + prompter.tokenizer.spell(next(answers, "").encode()), question["schema"])
+            for ids, question in zip(call.prompt_ids(prompter), call.questions, strict=True)
         ]
-        return Run(time.perf_counter() - started, replies)
-
-
-def report(runs: dict[str, list[Run]], calls: list[Call]) -> None:
-    schemas = [question["schema"] for call in calls for question in call.questions]
-    medians = {name: statistics.median(run.seconds for run in each) for name, each in runs.items()}
-    print(
-        "| Engine | Seconds (range) | Ratio | Prompt tokens computed | Output tokens | Valid |\n|-|-|-|-|-|-|"
+        for call in scenario.calls
+    ]
+    gguf = "" if engine.module in ("ours", "hugging_face") else str(llama_build.gguf(folder, scenario.model))
+    task = Task(
+        scenario.model, engine.setting, threads, MAX_TOKENS, calls, scenario.together, str(folder), gguf
     )
+    python = environment(*engine.requirements) / "python" if engine.requirements else sys.executable
+    command = [str(python), "-m", f"benchmarks.engines.{engine.module}"]
+    printed = subprocess.check_output(
+        command, input=json.dumps(asdict(task)), text=True, cwd=Path(__file__).parents[1]
+    )
+    told = json.loads(printed.splitlines()[-1])
+    return Run(told["seconds"], told["peak_bytes"], [Reply(**reply) for reply in told["replies"]])
+
+
+def table(runs: dict[str, list[Run]], scenario: Scenario) -> str:
+    """A ratio is the median over rounds, each against Handrail's time in the same round."""
+    questions = [question for call in scenario.calls for question in call.questions]
+    lines = [
+        "| Engine | Seconds | Ratio | Valid | Valid a second "
+        "| Prompt tokens | Output tokens | Accuracy | Peak MiB |"
+    ]
+    lines.append("|-" * 9 + "|")
     for name, each in runs.items():
-        times, replies = [run.seconds for run in each], each[0].replies
-        valid = sum(is_valid(reply.text, schema) for reply, schema in zip(replies, schemas, strict=True))
-        print(
-            f"| {name} | {medians[name]:.1f} ({min(times):.1f} to {max(times):.1f}) "
-            f"| {medians[name] / medians['Handrail']:.2f} | {sum(r.computed_prompt_tokens for r in replies)} "
-            f"| {sum(r.output_tokens for r in replies)} | {valid} of {len(schemas)} |"
-        )
+        seconds, replies = statistics.median(run.seconds for run in each), each[0].replies
+        ratios = [run.seconds / ours.seconds for run, ours in zip(each, runs["handrail"], strict=False)]
+        cells = [name, _spread([run.seconds for run in each], 1), _spread(ratios, 2), *[""] * 5]
+        if replies:
+            texts, read = (
+                [reply.text for reply in replies],
+                [reply.computed_prompt_tokens for reply in replies],
+            )
+            valid = sum(
+                q["schema"] is None or is_valid(text, q["schema"])
+                for q, text in zip(questions, texts, strict=True)
+            )
+            accuracy = field_accuracy(questions, texts)
+            cells[3:] = [
+                f"{valid} of {len(texts)}",
+                f"{valid / seconds:.2f}",
+                "" if None in read else str(sum(filter(None, read))),
+                str(sum(reply.output_tokens for reply in replies)),
+                "" if accuracy is None else f"{accuracy:.2f}",
+            ]
+        lines.append(f"| {' | '.join(cells)} | {max(run.peak_bytes for run in each) >> 20} |")
+    return "\n".join(lines)
+
+
+def _spread(values: list[float], digits: int) -> str:
+    low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, statistics.median, max))
+    return middle if low == high else f"{middle} ({low} to {high})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", type=Path)
-    parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--count", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--threads", type=int, default=usable_threads())
-    parser.add_argument("--settings", nargs="*", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--scenarios", nargs="+", help="By default, all")
+    parser.add_argument("--engines", nargs="*", choices=ENGINES, help="In place of each scenario's own peers")
     parser.add_argument("--llama-folder", type=Path, default=user_cache_path("handrail-benchmarks"))
+    parser.add_argument("--chart", type=Path, help="An SVG file for the first scenario")
     args = parser.parse_args()
 
-    calls = read_calls(args.calls, args.count)
-    common = (args.model, args.threads, calls)
-    engines: dict[str, Callable[[], Run]] = {"Handrail": partial(run_handrail, *common)}
-    for setting in args.settings:
-        engines[f"llama-server, {setting}"] = partial(run_server, *common, args.llama_folder, setting)
-    runs: dict[str, list[Run]] = {name: [] for name in engines}
-    for _ in range(args.rounds):
-        for name, engine in engines.items():  # Each run starts anew, with an empty cache.
-            runs[name].append(engine())
-            print(f"{name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr)
-    print(f"{args.model}, {len(calls)} calls, {args.threads} threads of {processor()}\n")
-    report(runs, calls)
+    known = scenarios(read_calls(args.calls, max(4, args.count)), args.count)
+    print(f"{args.threads} threads of {processor()}")
+    for number, title in enumerate(args.scenarios or known):
+        scenario = known[title]
+        names = scenario.engines if args.engines is None else ["handrail", *args.engines]
+        runs: dict[str, list[Run]] = {name: [] for name in names}
+        for _ in range(args.rounds):
+            for name, each in runs.items():
+                ours = runs["handrail"][-1] if runs["handrail"] else None
+                each.append(run(name, scenario, args.threads, args.llama_folder.absolute(), ours))
+                print(f"{title}, {name}: {each[-1].seconds:.1f} s", file=sys.stderr)
+        print(
+            f"\n{title}: {len(scenario.calls)} calls on {scenario.model}\n\n{table(runs, scenario)}",
+            flush=True,
+        )
+        if args.chart and not number:
+            seconds = {name: statistics.median(run.seconds for run in each) for name, each in runs.items()}
+            args.chart.write_text(
+                bar_chart(f"Seconds for {len(scenario.calls)} calls; less is better", seconds)
+            )
 
 
 if __name__ == "__main__":

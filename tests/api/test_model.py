@@ -227,3 +227,14 @@ def test_importing_loads_no_backend():
         "import sys, handrail; print({'onnx', 'onnxruntime', 'torch', 'huggingface_hub'} & set(sys.modules))"
     )
     assert python(script) == "set()\n"
+
+
+def test_texts_that_were_let_go_leave_the_cache_and_one_that_is_held_stays(model):
+    def cached(context):
+        return context.ask("Why?", max_tokens=2).usage.cached_tokens
+
+    cached(held := model.context("h" * 900))
+    for n in range(12):
+        cached(model.context(f"{n:x}" * 900))
+    assert model._desk.runner.load.idle_tokens < 4 * 1000
+    assert min(cached(held), cached(model.context("b" * 900))) > 900

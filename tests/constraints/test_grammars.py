@@ -1,10 +1,12 @@
 import ast
+import contextvars
 import re
 
 import pytest
 
 import handrail
 from handrail import Ask, Choice, Grammar, Regex
+from handrail.constraints.pacing import PACER
 
 SUMS = """
 # Sums, with brackets.
@@ -120,3 +122,20 @@ def test_a_compiled_pattern_keeps_its_flags():
 def test_refusals(constraint, message):
     with pytest.raises(handrail.ConstraintError, match=message):
         handrail.compile(constraint)
+
+
+@pytest.mark.parametrize(
+    "form", [Regex("paced|a+"), Grammar('root ::= "paced" | "(" root ")"'), {"const": "paced"}]
+)
+def test_a_caller_can_give_up_a_compilation_but_is_never_asked_under_a_lock(model, form):
+    def give_up():
+        raise KeyboardInterrupt
+
+    def ask():
+        PACER.set(give_up)
+        return model.ask("Go.", form)
+
+    with pytest.raises(KeyboardInterrupt):
+        contextvars.copy_context().run(ask)
+    handrail.compile(form)
+    assert contextvars.copy_context().run(ask).error is None

@@ -86,9 +86,9 @@ def test_a_reader_that_takes_nothing_holds_up_nobody(noise):
 
 def test_schemas_that_are_slow_to_compile_hold_up_nobody_and_are_dropped_with_their_clients():
     endless = (
-        "from handrail.constraints.schemas import schema\nfrom handrail.constraints.pacing import PACE\n"
+        "from handrail.constraints.schemas import schema\nfrom handrail.constraints.pacing import pace\n"
         "lower = schema.Lowering\ndef slow(documents, algebra):\n"
-        "    while 'slow' in documents.keys: PACE.get()()\n    return lower(documents, algebra)\n"
+        "    while 'slow' in documents.keys: pace()\n    return lower(documents, algebra)\n"
         "schema.Lowering = slow"
     )
     with serving(setup=endless) as server:

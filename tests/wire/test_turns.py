@@ -1,6 +1,7 @@
 """Tools and thinking, on models that are scripted or random, under several kinds of template."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -11,13 +12,15 @@ import handrail
 from handrail.api.feed import Feed
 from handrail.api.model import Model
 from handrail.backends.random import RandomBackend
+from handrail.backends.source import ModelSource
+from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.prompts import Prompter
 from handrail.text.tools import CallForm
 from handrail.wire.chat import Chat
 from handrail.wire.errors import WireError
 from handrail.wire.requests import ChatRequest
 from handrail.wire.served import Served
-from tests.helpers import record
+from tests.helpers import SMALL_MODEL, record
 from tests.scripted import Scripted
 from tests.serving import chat_body, json_format, tool
 
@@ -212,6 +215,46 @@ def test_calls_and_results_reach_the_prompt_and_stay_text(source):
     )
 
 
+ALTERNATING = template(
+    system="{% for m in messages %}"
+    "{{ raise_exception('No') if m.role != loop.cycle('user', 'assistant') }}"
+    "{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("source", [ALTERNATING, BARE], ids=["alternating", "one call"])
+def test_a_strict_template_still_takes_any_history(source):
+    calls = [{"id": name, "function": {"name": name}} for name in ("ping", "tree")]
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Go."}]
+    messages += [{"role": "assistant", "tool_calls": calls}, *({"role": "tool", "content": n} for n in "12")]
+    prompt = scripted("", source, messages=[*messages, {"role": "user", "content": "Thanks."}], tools=TOOLS)[
+        "prompt"
+    ]
+    assert re.search("Be brief.*these tools.*Go.*ping.*tree.*>1<.*>2<.*Thanks", prompt, re.DOTALL)
+
+
+def test_arguments_are_closed_beside_a_composed_one_and_in_older_drafts():
+    properties = {
+        "a": {"oneOf": [{"type": "null"}, {"type": "number", "minimum": 0, "exclusiveMinimum": True}]}
+    }
+    function = {"type": "function", "function": {"name": "f", "parameters": {"properties": properties}}}
+    script = '<tool_call>[{"name": "f", "arguments": {"a": null, "z": 1}}]</tool_call>'
+    assert list(scripted(script, tools=[function])["calls"][0][1]) == ["a"]
+
+
+def test_a_templates_markup_is_written_with_its_own_tokens():
+    spec = json.loads((ModelSource(SMALL_MODEL).folder / "tokenizer.json").read_text())
+    size = len(spec["model"]["vocab"])
+    for n, name in enumerate(("<tool_call>", "</tool_call>")):
+        spec["added_tokens"].append(
+            spec["added_tokens"][0] | {"id": size + n, "content": name, "special": False}
+        )
+    backend = RandomBackend(9999)
+    backend.tokenizer = HuggingFaceTokenizer(spec, {"eos_token": "<|im_end|>"}, ())
+    ids = chat(backend, TAGGED, tools=TOOLS, tool_choice=TOOLS[0])["token_ids"]
+    assert (ids[0], ids[-1]) == (size, size + 1)
+
+
 THINKING = template(opening="{{ '<think></think>' if not enable_thinking }}")
 
 
@@ -260,3 +303,16 @@ def test_think_in_the_library_has_a_budget_of_its_own(model):
         True,
     )
     assert "".join(token.text for token in closed).endswith("<think>\n</think>\n\n")
+
+
+def test_an_earlier_thought_is_the_templates_to_keep_or_drop():
+    source = template(
+        "{{ ' (%s)' % m.reasoning_content if m.reasoning_content }}",
+        opening="{{ '</think>' if not enable_thinking }}",
+    )
+    for said in (
+        {"content": "<think>\nHm.\n</think>\n\nYes."},
+        {"content": "Yes.", "reasoning_content": "Hm."},
+    ):
+        messages = [{"role": "assistant", **said}, {"role": "user", "content": "Sure?"}]
+        assert scripted("", source, messages=messages)["prompt"].startswith("assistant: Yes. (Hm.)")

@@ -1,8 +1,8 @@
 """Turning questions into jobs, on the caller's thread, and handing them in."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from handrail.api.ask import Ask
 from handrail.api.jobs import Job
@@ -10,6 +10,7 @@ from handrail.api.results import refusal
 from handrail.backends.protocol import Backend
 from handrail.constraints.compiler import compile
 from handrail.engine.intake import Intake
+from handrail.engine.leases import Lease
 from handrail.engine.runner import Runner
 from handrail.errors import ClosedError, GenerationError, HandrailError, InputError
 from handrail.text.prompts import Prompter
@@ -20,7 +21,14 @@ MAX_QUESTIONS = 10_000
 
 #: An answer that is ready to start, or the result of one that was refused.
 Prepared = Job[Any] | Result[Any]
-Render = Callable[[Ask[Any]], list[int]]
+
+
+class Source(Protocol):
+    """What questions are put to."""
+
+    _lease: Lease | None
+
+    def _render(self, ask: Ask[Any]) -> list[int]: ...
 
 
 class Desk:
@@ -32,20 +40,23 @@ class Desk:
         self.runner = Runner(backend, draft)
 
     def prepare(
-        self, ask: Ask[Any], render: Render | list[int], created_at: float | None = None
+        self, ask: Ask[Any], source: Source | list[int], created_at: float | None = None
     ) -> list[Job[Any]]:
-        """A job for each sample. `render` gives the prompt's ids, or is them."""
+        """A job for each sample. `source` gives the prompt's ids, or is them."""
         self.runner.check_open()
         created_at = created_at or time.perf_counter()
-        ids = render if isinstance(render, list) else render(ask)
+        ids, lease = (source, None) if isinstance(source, list) else (source._render(ask), source._lease)
         self.intake.check_length(ids)  # Before compiling, which may be slow.
         constraint = None if ask.constraint is None else compile(ask.constraint)
+        works = self.intake.jobs(ids, constraint, ask._settings, created_at)
+        for work in works:
+            work.lease = lease
         return [
-            Job(work, constraint, ask.id, sample, self.vocabulary, self.runner, self)
-            for sample, work in enumerate(self.intake.jobs(ids, constraint, ask._settings, created_at))
+            Job(work, constraint, ask.id, n, self.vocabulary, self.runner, self)
+            for n, work in enumerate(works)
         ]
 
-    def prepare_all(self, asks: Sequence[Ask[Any]], render: Render) -> list[Prepared]:
+    def prepare_all(self, asks: Sequence[Ask[Any]], source: Source) -> list[Prepared]:
         """A question that cannot be asked fails alone."""
         self.runner.check_open()
         if (count := sum(ask._settings.n for ask in asks)) > MAX_QUESTIONS:
@@ -54,7 +65,7 @@ class Desk:
         prepared: list[Prepared] = []
         for ask in asks:
             try:
-                prepared += self.prepare(ask, render, created_at)
+                prepared += self.prepare(ask, source, created_at)
                 continue
             except ClosedError:
                 raise

@@ -12,6 +12,7 @@ from handrail.api.jobs import Job
 from handrail.api.streams import Stream, Streams
 from handrail.api.tokenizer import Tokenizer
 from handrail.backends.protocol import Backend
+from handrail.engine.leases import Lease
 from handrail.errors import InputError, OptionError
 from handrail.options import SingleOptions
 from handrail.text.prompts import Prompt, Prompter, about, require_text
@@ -26,6 +27,7 @@ class AskOptions(SingleOptions, total=False):
 
 class _Askable(ABC):
     _desk: Desk
+    _lease: Lease | None = None
 
     @abstractmethod
     def _render(self, ask: Ask[Any]) -> list[int]: ...
@@ -52,7 +54,7 @@ class _Askable(ABC):
     ) -> list[Result[Any]]: ...
     def ask(self, prompt: Prompt, constraint: object = None, **options: Any) -> Any:
         """Ask one question and wait. With `n`, it gives a list. Bad input raises `InputError`."""
-        results = self._desk.run(self._desk.prepare(Ask(prompt, constraint, **options), self._render))
+        results = self._desk.run(self._desk.prepare(Ask(prompt, constraint, **options), self))
         return results[0] if options.get("n") is None else results
 
     @overload
@@ -81,7 +83,7 @@ class _Askable(ABC):
     ) -> list[Result[Any]]: ...
     async def ask_async(self, prompt: Prompt, constraint: object = None, **options: Any) -> Any:
         """`ask`, without blocking the event loop. Cancelling the task cancels the job."""
-        jobs = await asyncio.to_thread(self._desk.prepare, Ask(prompt, constraint, **options), self._render)
+        jobs = await asyncio.to_thread(self._desk.prepare, Ask(prompt, constraint, **options), self)
         results = await self._desk.run_async(jobs)
         return results[0] if options.get("n") is None else results
 
@@ -127,34 +129,36 @@ class _Askable(ABC):
 
     def ask_all(self, asks: Iterable[Ask[Any]]) -> list[Result[Any]]:
         """Ask questions together, and get their results in order. A bad question fails alone."""
-        return self._desk.run(self._desk.prepare_all(_listed(asks), self._render))
+        return self._desk.run(self._desk.prepare_all(_listed(asks), self))
 
     async def ask_all_async(self, asks: Iterable[Ask[Any]]) -> list[Result[Any]]:
         """`ask_all`, without blocking the event loop. Cancelling the task cancels the jobs."""
-        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self._render)
+        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self)
         return await self._desk.run_async(prepared)
 
     def stream_all(self, asks: Iterable[Ask[Any]]) -> Streams:
         """`ask_all`, as one stream of the tokens and results of all answers."""
-        return Streams(self._desk, self._desk.prepare_all(_listed(asks), self._render))
+        return Streams(self._desk, self._desk.prepare_all(_listed(asks), self))
 
     async def stream_all_async(self, asks: Iterable[Ask[Any]]) -> Streams:
         """`stream_all`, without blocking the event loop while the constraints compile."""
-        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self._render)
+        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self)
         return Streams(self._desk, prepared)
 
     def _prepare_one(self, prompt: Prompt, constraint: object, options: dict[str, Any]) -> list[Job[Any]]:
         ask = Ask(prompt, constraint, **options)
         if ask._settings.n > 1:
             raise OptionError("A job is one answer. For n of them, use ask or stream_all.")
-        return self._desk.prepare(ask, self._render)
+        return self._desk.prepare(ask, self)
 
 
 class Context(_Askable):
-    """A text to ask questions about. It is read once, and stays cached while there is room."""
+    """A text to ask questions about. It is read once, and stays cached while it is alive and has room."""
 
     def __init__(self, desk: Desk, text: str, system: str | None) -> None:
         self._desk, self._text, self._system = desk, text, system
+        self._lease = Lease()
+        weakref.finalize(self, desk.runner.end, self._lease)
 
     def _render(self, ask: Ask[Any]) -> list[int]:
         return self._desk.prompter.ids(about(self._text, ask.prompt), self._system, ask._settings.think)

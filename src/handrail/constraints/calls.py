@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from handrail.constraints.compiler import Compiled, Constraint, compile
@@ -70,7 +71,7 @@ def _call_constraint(tools: Mapping[str, Any], key: str) -> Constraint[Any]:
             raise ConstraintError(f"In the parameters of the tool {name!r}: {error}", error.pointer) from None
         assert schema is not None
         # A function takes only the arguments that it names, though JSON Schema's default allows any.
-        documents[uri := f"urn:tool:{number}"] = closed(parameters)
+        documents[uri := f"urn:tool:{number}"] = closed(parameters) | {"$schema": schema.documents.draft.uri}
         members = {"name": {"const": name}, key: {"type": "object", "$ref": uri}}
         branches.append({"properties": members, "required": [*members], "additionalProperties": False})
         if not schema.allows_objects:
@@ -146,6 +147,14 @@ class _Glue(Position):
             return plan.last[at:]
         rest = _Call(plan, plan.call.start(), ()).ending(measure)
         return None if rest is None else (self._onward or b"")[at:] + rest
+
+    @property
+    def fixed_text(self) -> bytes:
+        ways = [self._onward, self._plan.last if self._calls else None]
+        rests = [way[len(self._typed) :] for way in ways if way is not None and way.startswith(self._typed)]
+        return bytes(
+            same[0] for same in takewhile(lambda each: len(set(each)) == 1, zip(*rests, strict=False))
+        )
 
     def pointer(self, wanted: int) -> str:
         return "/tool_calls"

@@ -12,6 +12,7 @@ from handrail.constraints.grammars import gbnf
 from handrail.constraints.grammars.earley import ContextFree
 from handrail.constraints.grammars.search import GrammarPosition, Searcher
 from handrail.constraints.matcher import ByteMatcher
+from handrail.constraints.pacing import compiling
 from handrail.constraints.patterns.language import MAX_ANSWER_BYTES, Language, Recogniser
 from handrail.constraints.patterns.parse import parse
 from handrail.constraints.patterns.spelling import PLAIN
@@ -135,6 +136,7 @@ class _Keyed:
 
 
 @lru_cache(maxsize=CACHED_CONSTRAINTS)
+@compiling()
 def _schema(keyed: _Keyed) -> Compiled:
     schema = Schema(keyed.documents)
     lark = schema.lark
@@ -152,6 +154,7 @@ def _schema(keyed: _Keyed) -> Compiled:
 
 
 @lru_cache(maxsize=CACHED_CONSTRAINTS)
+@compiling()
 def _text_form(form: Regex | Choice | Grammar) -> Compiled:
     try:
         source = (

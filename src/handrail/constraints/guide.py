@@ -170,6 +170,8 @@ class Guide:
                 if (verdict := self.offer(token, forced=True)) is not Verdict.TAKEN:
                     self.overrule(token, verdict)
                     break
+                if self._markup_ahead():
+                    break
 
     def overrule(self, token: int, verdict: Verdict) -> None:
         """Write the ending in place of a token that the model wanted, as far as the two differ."""
@@ -309,7 +311,7 @@ class Guide:
     def _dictated(self) -> list[int]:
         if self._healing:
             return []
-        if not (tokens := self._matcher.forced() if self._matcher else []):
+        if not (tokens := self._markup_ahead() or (self._matcher.forced() if self._matcher else [])):
             with self._lock:
                 data, last = self._position.dictated()
             tokens = self._lexicon.usual_spelling(data) if data else []
@@ -318,6 +320,9 @@ class Guide:
         if self._lexicon.banned_ids.isdisjoint(tokens):
             return tokens
         return self._lexicon.spell(b"".join(self._lexicon.pieces[token] for token in tokens)) or []
+
+    def _markup_ahead(self) -> list[int]:
+        return self._lexicon.through_markup(text) if (text := self._position.fixed_text) else []
 
     def _stops_here(self, token: int) -> bool:
         return token in self._rules.stop_ids and not self._healing and self.complete

@@ -25,6 +25,7 @@ class Lexicon:
         self.stop_ids = vocabulary.stop_ids
         #: The bytes that each token adds to an answer.
         self.pieces = list(map(vocabulary.answer_bytes, range(len(vocabulary.pieces))))
+        self._markup = [id_ for id_ in vocabulary.markup.values() if self.pieces[id_]]
         self._index = _Index(self.pieces)
         #: Tokens that nothing is spelled with.
         self.banned_ids = frozenset[int]()
@@ -50,6 +51,12 @@ class Lexicon:
 
     def usual_spelling(self, data: bytes) -> list[int]:
         return self._tokenizer.spell(data)
+
+    def through_markup(self, data: bytes) -> list[int]:
+        """The tokens up to the end of the first markup in `data`, or none if it has no markup."""
+        found = [(data.find(piece), id_) for id_ in self._markup if (piece := self.pieces[id_]) in data]
+        at, id_ = min(found, default=(0, None))
+        return [] if id_ is None or id_ in self.banned_ids else [*self.usual_spelling(data[:at]), id_]
 
     def spellable_bytes(self, data: bytes) -> int:
         """The length of the longest start that tokens can be found for."""

@@ -1,7 +1,24 @@
-"""A point in long compilations at which the caller can make them wait, or give them up."""
+"""Points in a long compilation at which the caller can make it wait, or give it up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
-#: Called often while a constraint compiles and no lock is held. It returns the seconds that it waited.
-PACE: ContextVar[Callable[[], float]] = ContextVar("pace", default=lambda: 0.0)
+#: A caller sets it. It may block, or raise.
+PACER: ContextVar[Callable[[], None] | None] = ContextVar("pacer", default=None)
+_ACTIVE: ContextVar[Callable[[], None] | None] = ContextVar("active pacer", default=None)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """The same code also runs later, under a lock that the engine needs. There it must never wait."""
+    before = _ACTIVE.set(PACER.get())
+    try:
+        yield
+    finally:
+        _ACTIVE.reset(before)
+
+
+def pace() -> None:
+    if pacer := _ACTIVE.get():
+        pacer()

@@ -46,6 +46,11 @@ class Position:
         """Bytes that must come next and that the matcher does not know of, and whether they are the last."""
         return b"", False
 
+    @property
+    def fixed_text(self) -> bytes:
+        """Text of the model's own template that must come next. In it, markup is written as its token."""
+        return b""
+
     def capped(self, byte: int) -> bool:
         """Whether a refusal of this byte is down to a limit of ours, and not to the constraint."""
         return False
@@ -106,6 +111,10 @@ class Wrapped(Position):
 
     def dictated(self) -> tuple[bytes, bool]:
         return self.inner.dictated()
+
+    @property
+    def fixed_text(self) -> bytes:
+        return self.inner.fixed_text
 
     def capped(self, byte: int) -> bool:
         return self.inner.capped(byte)

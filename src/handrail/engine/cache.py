@@ -8,16 +8,21 @@ from handrail.backends.protocol import NO_PARENT, Pass
 
 
 class Node:
-    __slots__ = ("children", "key", "parent_children", "pins", "position", "token")
+    __slots__ = ("children", "key", "parent", "pins", "position", "token")
 
-    def __init__(self, key: int, token: int, position: int, parent_children: "dict[int, Node]") -> None:
+    def __init__(self, key: int, token: int, parent: "Node | None") -> None:
         self.key = key
-        self.position = position
         self.token = token
-        self.parent_children = parent_children
+        #: None for the root, and once the node is evicted.
+        self.parent = parent
+        self.position: int = parent.position + 1 if parent else -1
         self.children: dict[int, Node] = {}
         #: The jobs whose path runs through this node.
         self.pins = 0
+
+    @property
+    def is_cached(self) -> bool:
+        return self.parent is not None
 
 
 class PrefixCache:
@@ -25,7 +30,7 @@ class PrefixCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._root = Node(NO_PARENT, -1, -1, {})
+        self._root = Node(NO_PARENT, -1, None)
         self._keys = itertools.count()
         self._size = 0
         # Unpinned nodes, longest unused first. Paths are released leaf first, so a node always
@@ -70,8 +75,7 @@ class PrefixCache:
 
     def grow(self, path: list[Node], token: int, key: int) -> None:
         """Lengthen a path by a new token, in a cell from `take_cell`."""
-        siblings = self.tip(path).children
-        node = siblings[token] = Node(key, token, self.tip(path).position + 1, siblings)
+        node = self.tip(path).children[token] = Node(key, token, self.tip(path))
         node.pins = 1
         path.append(node)
 
@@ -109,6 +113,12 @@ class PrefixCache:
             if not node.pins and not node.children:
                 self._evict(node)
 
+    def prune(self, tip: Node) -> None:
+        """Evict a node and its ancestors, as far as nothing else has a use for them."""
+        while (parent := tip.parent) and not tip.pins and not tip.children:
+            self._evict(tip)
+            tip = parent
+
     def forget(self, keys: set[int]) -> None:
         """Remove unpinned nodes that the backend never came to hold."""
         for node in [node for node in self._idle if node.key in keys]:
@@ -131,5 +141,7 @@ class PrefixCache:
         self._evicted.append(node.key)
 
     def _unlink(self, node: Node) -> None:
-        del node.parent_children[node.token]
+        assert node.parent is not None
+        del node.parent.children[node.token]
+        node.parent = None
         self._size -= 1

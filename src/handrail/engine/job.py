@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from handrail.engine.answer import Answer, Step
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
+from handrail.engine.leases import Lease
 from handrail.engine.thought import Thought
 from handrail.errors import HandrailError
 from handrail.options import Settings
@@ -63,6 +64,7 @@ class Job:
         self.prompt_scores: list[Score] = []
         #: The cached nodes of the first tokens. Those beyond it have yet to go through the model.
         self.path: list[Node] = []
+        self.lease: Lease | None = None
         self.drafter = Drafter()
         #: Lowered whenever tokens are taken back, to the number that stayed.
         self.unchanged = 0

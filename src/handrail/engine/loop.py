@@ -8,6 +8,7 @@ from handrail.engine.advance import BadLogitsError, advance, begin
 from handrail.engine.assistant import Assistant
 from handrail.engine.fields import gather
 from handrail.engine.job import Job
+from handrail.engine.leases import Leases
 from handrail.engine.scheduler import Load, Plan, Scheduler
 from handrail.errors import GenerationError, HandrailError, first_line
 from handrail.types import FinishReason
@@ -21,6 +22,7 @@ class Engine:
         self._backend = backend
         self._scheduler = Scheduler(backend.limits, Assistant(draft) if draft else None)
         self._cache = self._scheduler.cache
+        self.leases = Leases(self._cache)
         #: For each helper that is not done, the job that waits for it.
         self._helped: dict[Job, Job] = {}
 
@@ -34,6 +36,7 @@ class Engine:
         return self._scheduler.load
 
     def add(self, jobs: Sequence[Job]) -> None:
+        self.leases.tidy()
         self._helped |= {helper: job for job in jobs for helper in job.helpers}
         ready = [each for job in jobs for each in job.helpers or [job]]
         self._scheduler.add(ready)
@@ -116,6 +119,8 @@ class Engine:
                 self._finish(job, "timeout", GenerationError(late))
 
     def _finish(self, job: Job, reason: FinishReason, failure: HandrailError | None = None) -> None:
+        if (lease := self._helped.get(job, job).lease) and job.path:
+            lease.add(job.path[-1])
         self._scheduler.remove(job)
         job.future.set_result(job.outcome(reason, failure))
         if (helped := self._helped.pop(job, None)) and all(each.future.done() for each in helped.helpers):

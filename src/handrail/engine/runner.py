@@ -8,6 +8,7 @@ from concurrent.futures import Future
 
 from handrail.backends.protocol import Backend
 from handrail.engine.job import Job, Outcome
+from handrail.engine.leases import Lease
 from handrail.engine.loop import Engine
 from handrail.engine.scheduler import Load
 from handrail.errors import ClosedError, GenerationError, first_line
@@ -32,6 +33,9 @@ class Runner:
     @property
     def closed(self) -> bool:
         return self._closed is not None
+
+    def end(self, lease: Lease) -> None:
+        self._engine.leases.ended.append(lease)
 
     def check_process(self) -> None:
         if os.getpid() != self._process:

@@ -83,7 +83,7 @@ class Reply(Response, Generic[B]):
                 await asyncio.wait([serving])
                 if not serving.cancelled():
                     serving.result()
-        except TimeoutError:
+        except (TimeoutError, asyncio.CancelledError):  # It took nothing in time, or before the server ended.
             return
         except Exception as error:
             failure = explained(error)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from handrail.constraints.pacing import PACE
+from handrail.constraints.pacing import PACER
 
 T = TypeVar("T")
 
@@ -38,11 +38,10 @@ class Workers:
     def _paced(self, work: Callable[[], T], abandoned: threading.Event) -> T:
         pause_at, has_turn = time.thread_time() + _QUICK_SECONDS, False
 
-        def pace() -> float:
+        def pace() -> None:
             nonlocal pause_at, has_turn
             if time.thread_time() < pause_at:
-                return 0
-            paused_at = time.perf_counter()
+                return
             if has_turn:
                 self._turn.release()
             has_turn = False
@@ -52,9 +51,8 @@ class Workers:
             if abandoned.wait(2 * _STINT_SECONDS * self._others_are_busy()):
                 raise _AbandonedError
             pause_at = time.thread_time() + _STINT_SECONDS
-            return time.perf_counter() - paused_at
 
-        PACE.set(pace)
+        PACER.set(pace)
         try:
             return work()
         finally:

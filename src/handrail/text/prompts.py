@@ -85,11 +85,11 @@ class Prompter:
         if native:
             return self._render(messages, think, tools=self._hide([*tools]) or None)
         try:
-            return self._render(in_plain_words(messages, tools, role="system"), think)
+            return self._render(in_plain_words(messages, tools, system=True), think)
         except InputError:
-            if not tools or messages[0]["role"] == "system":
+            if not tools and all(message["role"] != "system" for message in messages):
                 raise
-            return self._render(in_plain_words(messages, tools, role="user"), think)
+            return self._render(in_plain_words(messages, tools, system=False), think)
 
     def _chat(self, messages: list[dict[str, str]], system: str | None, think: int | None) -> list[int]:
         if system is not None and system != "":

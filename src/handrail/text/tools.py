@@ -75,24 +75,28 @@ def native_form(template: ChatTemplate, vocabulary: Vocabulary) -> CallForm | No
     return None if "{" in glue or any(name in glue for name in special) else form
 
 
-def in_plain_words(messages: Sequence[Message], tools: Sequence[Tool], *, role: str) -> list[Message]:
-    """A conversation with only roles and contents. The tools are described in the first message of `role`."""
-    plain: list[dict[str, str]] = []
-    for n, message in enumerate(messages):
-        speaker, content = message["role"], message["content"]
+def in_plain_words(messages: Sequence[Message], tools: Sequence[Tool], *, system: bool) -> list[Message]:
+    """A conversation with no calls or results. Without `system`, what that role says is the user's."""
+    described = "\n".join(_dumps(tool["function"]) for tool in tools)
+    briefing = [{"role": "system", "content": _INSTRUCTIONS.format(tools=described)}] if tools else []
+    at = int(messages[0]["role"] == "system")
+    plain: list[Message] = []
+    joins = False
+    for message in [*messages[:at], *briefing, *messages[at:]]:
+        role, content = message["role"], message["content"]
         if calls := message.get("tool_calls"):
             content += OWN_FORM.first + _dumps([call["function"] for call in calls])[1:-1] + OWN_FORM.last
-        if speaker == "tool":
-            speaker, content = "user", f"<tool_response>{content}</tool_response>"
-            if n and messages[n - 1]["role"] == "tool":  # Many templates want the roles to alternate.
-                content = f"{plain.pop()['content']}\n{content}"
-        plain.append({"role": speaker, "content": content})
-    if tools:
-        described = _INSTRUCTIONS.format(tools="\n".join(_dumps(tool["function"]) for tool in tools))
-        own = plain.pop(0)["content"] if plain[0]["role"] == role else ""
-        parts = (own, described) if role == "system" else (described, own)
-        plain.insert(0, {"role": role, "content": "\n\n".join(filter(None, parts))})
-    return [*plain]
+        if role == "tool":
+            content = f"<tool_response>{content}</tool_response>"
+        borrowed = role == "tool" or (role == "system" and not system)
+        role = "user" if borrowed else role
+        # Many templates want the roles to alternate, so no turn of ours may stand beside one of its role.
+        joins, joined = borrowed or message in briefing, joins
+        if plain and plain[-1]["role"] == role and (joins or joined):
+            content = f"{plain.pop()['content']}\n\n{content}"
+        kept = {key: message[key] for key in ("name", "reasoning_content") if key in message and not borrowed}
+        plain.append({"role": role, "content": content, **kept})
+    return plain
 
 
 def _dumps(value: object) -> str:

@@ -32,7 +32,9 @@ class Answers(Exchange):
                 continue
             if ask._settings.stop_ids or any(isinstance(key, int) for key in ask._settings.logit_bias):
                 served.check_ids(request.model, "questions", USE_TEXT_KEYS)
-            prepared += model._desk.prepare_all([ask], model.context(text, system=question.system)._render)
+            context = model.context(text, system=question.system)
+            context._lease = None  # A client may come back to its text at any time.
+            prepared += model._desk.prepare_all([ask], context)
         super().__init__("ask-", served, prepared, streams=request.stream)
         self._questions = [question for question in questions for _ in range(question.samples)]
         self._head = {

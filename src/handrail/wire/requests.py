@@ -8,6 +8,7 @@ from handrail.options import MAX_ALTERNATIVES
 
 MAX_CHOICES = 128
 MAX_TOOLS = 128
+MAX_MESSAGES = 10_000
 
 Schema = dict[str, Any] | bool
 Alternatives = Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)]
@@ -62,6 +63,7 @@ class Message(Part):
     name: str | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
+    reasoning_content: str | None = None
     function_call: None = None
     audio: None = None
 
@@ -206,7 +208,7 @@ class Prediction(Body):
 
 class ChatRequest(Choices):
     prediction: Prediction | None = None
-    messages: Annotated[list[Message], Field(min_length=1)]
+    messages: Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES)]
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
     logprobs: bool = False
@@ -265,7 +267,7 @@ class Reasoning(Body):
 
 class ResponseRequest(Generation):
     harmless = Generation.harmless - {"metadata"}
-    input: str | Annotated[list[Item], Field(min_length=1)]
+    input: str | Annotated[list[Item], Field(min_length=1, max_length=MAX_MESSAGES)]
     instructions: str | None = None
     max_output_tokens: Annotated[int, Field(ge=1)] | None = None
     text: TextOptions = TextOptions()
@@ -295,8 +297,9 @@ class TokenizeRequest(Body):
     model: str | None = None
     prompt: str | None = None
     content: str | None = None
-    messages: Annotated[list[Message], Field(min_length=1)] | None = None
+    messages: Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES)] | None = None
     tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS)] = []
+    chat_template_kwargs: TemplateSwitches = TemplateSwitches()
     add_special_tokens: bool | None = None
     add_special: bool | None = None
     parse_special: bool = True

@@ -3,7 +3,7 @@
 from handrail.wire.errors import WireError
 from handrail.wire.requests import DetokenizeRequest, TokenizeRequest
 from handrail.wire.served import Json, Served
-from handrail.wire.turns import prompt_of
+from handrail.wire.turns import native_form, prompt_of
 
 
 def tokenize(request: TokenizeRequest, served: Served) -> Json:
@@ -12,8 +12,9 @@ def tokenize(request: TokenizeRequest, served: Served) -> Json:
         raise WireError("Give one of prompt, content and messages.", "prompt")
     if request.messages:
         prompter, functions = desk.prompter, [tool.function for tool in request.tools]
+        think = prompter.reasons and request.chat_template_kwargs.enable_thinking is not False
         ids = prompt_of(
-            prompter, request.messages, functions, prompter.call_form is not None, prompter.reasons
+            prompter, request.messages, functions, native_form(prompter, request.messages) is not None, think
         )
     else:
         ids = tokenizer.encode(request.prompt or request.content or "", special=request.parse_special)

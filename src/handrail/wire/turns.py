@@ -13,8 +13,9 @@ from handrail.constraints.compiler import Constraint
 from handrail.errors import BudgetError, HandrailError
 from handrail.options import Options
 from handrail.text.calls import CallSplitter
+from handrail.text.chat import CLOSE_THOUGHT, OPEN_THOUGHT
 from handrail.text.prompts import Prompter
-from handrail.text.tools import OWN_FORM
+from handrail.text.tools import OWN_FORM, CallForm
 from handrail.wire.bodies import check_data
 from handrail.wire.errors import WireError, from_refusal, unsupported
 from handrail.wire.requests import Effort, Function, Message, TextPart
@@ -67,7 +68,7 @@ def turn_of(
     tools, required = toolbox.callable(), toolbox.mode == "required"
     if tools and answer and not required and not answer._compiled.is_json:
         raise unsupported(f"{param} together with tools", "Use a JSON Schema, or tool_choice 'none'.")
-    native = desk.prompter.call_form
+    native = native_form(desk.prompter, messages)
     if native and not native.first and tools and answer and not required:
         native = None  # Its bare JSON could not be told from an answer.
     form = native or OWN_FORM
@@ -101,6 +102,12 @@ def turn_of(
     )
 
 
+def native_form(prompter: Prompter, messages: Sequence[Message]) -> CallForm | None:
+    """The template's own form for calls, if it can write those that were made so far."""
+    form = prompter.call_form
+    return None if form and not form.between and any(len(each.tool_calls) > 1 for each in messages) else form
+
+
 def prompt_of(
     prompter: Prompter, messages: Sequence[Message], functions: Sequence[Function], native: bool, think: int
 ) -> list[int]:
@@ -109,6 +116,14 @@ def prompt_of(
         for each in functions
     ]
     plain = [_plain(message, n) for n, message in enumerate(messages)]
+    for message in plain if prompter.reasons else ():
+        # A template would take this off itself, but cannot see markup in a message.
+        if message["role"] == "assistant" and CLOSE_THOUGHT in message["content"]:
+            thought, _, answer = message["content"].partition(CLOSE_THOUGHT)
+            message |= {
+                "reasoning_content": thought.strip().removeprefix(OPEN_THOUGHT).strip(),
+                "content": answer.lstrip(),
+            }
     return prompter.conversation(plain, tools, native=native, think=think)
 
 
@@ -148,7 +163,7 @@ def _plain(message: Message, index: int) -> Json:
         raise WireError(f"messages[{index}] has no content.", f"messages[{index}].content")
     plain: Json = {"role": "system" if message.role == "developer" else message.role}
     plain |= {"content": text_of(message.content)} | message.model_dump(
-        include={"name", "tool_call_id"}, exclude_none=True
+        include={"name", "tool_call_id", "reasoning_content"}, exclude_none=True
     )
     if message.tool_calls:
         plain["tool_calls"] = [

@@ -1,14 +1,15 @@
 """The backend itself, and the steps from a model's files to it."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict
+from importlib.resources import files
 
 from handrail.backends import resources
-from handrail.backends.onnx import calibration
 from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.checkpoint import Checkpoint
 from handrail.backends.onnx.convert import convert
-from handrail.backends.onnx.graph import build_graph
+from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
 from handrail.backends.onnx.session import Session
 from handrail.backends.onnx.store import Bundle, Store
@@ -17,6 +18,8 @@ from handrail.backends.source import ModelSource
 from handrail.errors import ModelError
 from handrail.text.tokenizer import Tokenizer
 from handrail.types import KVCache, Progress, Quantize
+
+_GRAPH_MODULES = ("graph", "nodes", "rotation", "quantize", "kv", "store")
 
 
 class OnnxBackend:
@@ -59,15 +62,17 @@ class OnnxLoader:
     def prepare(self, kv_cache: KVCache) -> tuple[Bundle, Bundle | None]:
         """The converted weights, and the scales that a quantised cache needs."""
         model, quantize = self._model, self._quantize
-        files = self._source.weight_files()
-        checkpoint = Checkpoint(files, model)
+        shards = self._source.weight_files()
+        checkpoint = Checkpoint(shards, model)
         shape = {name: value for name, value in asdict(model).items() if name != "frequencies"}
         weights = self._store.bundle(
-            [sorted(map(self._store.digest, files)), shape, quantize],
+            [sorted(map(self._store.digest, shards)), shape, quantize],
             lambda: convert(checkpoint, model, quantize, self._progress),
         )
         if kv_cache not in ("q8", "q4"):
             return weights, None
+        from handrail.backends.onnx import calibration  # It imports `onnx`, which is slow to load.
+
         # Not the sample's ids, which change daily under a template that prints the date.
         recipe = [weights.folder.name, [f"{frequency:.6g}" for frequency in model.frequencies]]
         return weights, self._store.bundle(
@@ -79,10 +84,24 @@ class OnnxLoader:
         kv = choose_kv(model, self._quantize, kv_cache, context_tokens, resources.memory_limit_bytes())
         weights, scales = self.prepare(kv_cache)
         self._progress("Loading", 0, 1)
-        graph = build_graph(model, weights, kv, scales)
+        graph = self._graph(weights, kv, scales)
         session = Session(graph, model, weights, kv, context_tokens, self._threads)
         self._progress("Loading", 1, 1)
         limits = Limits(
             context_tokens, min(context_tokens, model.positions), PASS_TOKENS, foreign_tokens=2048
         )
         return OnnxBackend(session, self.tokenizer, limits)
+
+    def _graph(self, weights: Bundle, kv: KVFormat, scales: Bundle | None) -> bytes:
+        """Kept too, under the hash of the code that writes it."""
+
+        def build() -> bytes:
+            from handrail.backends.onnx.graph import build_graph
+
+            return build_graph(self._model, weights, kv, scales)
+
+        code = b"".join((files(__package__) / f"{name}.py").read_bytes() for name in _GRAPH_MODULES)
+        return self._store.memo(
+            [weights.folder.name, kv.name, scales and scales.folder.name, hashlib.sha256(code).hexdigest()],
+            build,
+        )

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy, and so safetensors, the type bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -33,6 +32,8 @@ class Checkpoint:
                 raise ModelError(f"The weights lack {name}, which config.json implies. Get the model again.")
 
     def read(self, name: str, rows: slice = slice(None)) -> Floats:
+        import ml_dtypes  # noqa: F401  (teaches NumPy the type bfloat16, and is slow to load)
+
         # Opened anew each time: a mapping that stayed open would grow to the size of the model.
         with _opened(self._files[name]) as tensors:
             values: Floats = tensors.get_slice(name)[rows].astype(np.float32)

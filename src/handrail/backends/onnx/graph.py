@@ -9,6 +9,9 @@ from handrail.backends.onnx.nodes import MICROSOFT, Nodes, element_type
 from handrail.backends.onnx.quantize import INT4_BLOCK
 from handrail.backends.onnx.store import Bundle
 
+#: A value, and the scale for each token that it has yet to be multiplied by, if any.
+_Scaled = tuple[str, str | None]
+
 
 def build_graph(
     model: Architecture, weights: Bundle, kv: KVFormat, calibration: Bundle | None, *, probe: bool = False
@@ -35,12 +38,14 @@ class _Transformer:
         g.input("window", np.int32, [1])
         rows = g.input("logit_rows", np.int64, ["rows"])
 
+        self._zero_points = self._one_for_each_row(stream)
         for layer in range(model.layers):
             attended = self._attention(layer, self._norm(stream))
             if layer == model.layers - 1:  # The cache is written, so the other rows are done.
                 stream, attended = (g.op("Gather", value, rows, axis=1) for value in (stream, attended))
-            stream = g.op("Add", stream, self._linear(f"{layer}.out", attended))
-            stream = g.op("Add", stream, self._mlp(layer, self._norm(stream)))
+                self._zero_points = self._one_for_each_row(stream)
+            stream = self._added(stream, self._product(f"{layer}.out", attended))
+            stream = self._added(stream, self._mlp(layer, self._norm(stream)))
         g.multi("Identity", [self._linear("head", self._norm(stream))], [g.output("logits", np.float32)])
         return g.serialise()
 
@@ -87,49 +92,72 @@ class _Transformer:
         outputs = [g.fresh("attended"), *present]
         return g.multi("GroupQueryAttention", inputs, outputs, domain=MICROSOFT, **attributes)[0]
 
-    def _mlp(self, layer: int, x: str) -> str:
+    def _mlp(self, layer: int, x: str) -> _Scaled:
         g, width = self._g, self._model.intermediate
         gate = g.op("QuickGelu", self._linear(f"{layer}.gate", x), alpha=1.0, domain=MICROSOFT)  # SiLU
-        inner = g.op("Mul", gate, self._linear(f"{layer}.up", x))
+        up, scale = self._product(f"{layer}.up", x)  # All after it is linear, so its scale can wait.
+        inner = g.op("Mul", gate, up)
         if not g.has_weight(f"{layer}.down.f32"):
             left, right = rotation.kronecker_factors(width)
-            inner = g.op("MatMul", g.reshape(inner, -1, len(right)), g.constant(right))
-            inner = g.op("MatMul", g.constant(left), g.reshape(inner, -1, len(left), len(right)))
-            inner = g.reshape(inner, 1, -1, width)
-        return self._linear(f"{layer}.down", inner, width)
+            inner = g.op("MatMul", g.reshape(inner, -1, len(left), len(right)), g.constant(right))
+            inner = g.reshape(g.op("MatMul", g.constant(left), inner), 1, -1, width)
+        return self._product(f"{layer}.down", inner, width, scale)
 
-    def _linear(self, name: str, x: str, inputs: int = 0) -> str:
+    def _added(self, stream: str, term: _Scaled) -> str:
+        y, scale = term
+        return (
+            self._g.op("GatedAdd", stream, y, scale, domain=MICROSOFT)
+            if scale
+            else self._g.op("Add", stream, y)
+        )
+
+    def _linear(self, name: str, x: str) -> str:
+        y, scale = self._product(name, x)
+        return self._g.op("Mul", y, scale) if scale else y
+
+    def _product(self, name: str, x: str, inputs: int = 0, scale: str | None = None) -> _Scaled:
+        """`scale` is one that `x` is still owed."""
         g = self._g
         if g.has_weight(f"{name}.int8"):
-            codes, peak = self._quantised(x)
-            weights = g.weight(f"{name}.int8")
-            scales = g.constant(1 / 127), g.weight(f"{name}.scales")
-            zero = g.constant(128, np.uint8)
-            y = g.op(
-                "Mul", g.op("MatMulIntegerToFloat", codes, weights, *scales, zero, domain=MICROSOFT), peak
+            codes, step = self._quantised(x)
+            tensors = (
+                g.weight(f"{name}.int8"),
+                g.constant(1),
+                g.weight(f"{name}.scales"),
+                g.constant(128, np.uint8),
             )
+            y = g.op("MatMulIntegerToFloat", codes, *tensors, domain=MICROSOFT)
+            scale = g.op("Mul", step, scale) if scale else step
         elif g.has_weight(f"{name}.int4"):
             model = self._model
             inputs = inputs or (model.heads * model.head_size if name.endswith(".out") else model.hidden)
             sizes = {"K": inputs, "N": g.shape(f"{name}.int4")[0], "bits": 4, "block_size": INT4_BLOCK}
-            tensors = g.weight(f"{name}.int4"), g.weight(f"{name}.scales")
-            y = g.op("MatMulNBits", x, *tensors, accuracy_level=4, domain=MICROSOFT, **sizes)
+            blocks = g.weight(f"{name}.int4"), g.weight(f"{name}.scales")
+            y = g.op("MatMulNBits", x, *blocks, accuracy_level=4, domain=MICROSOFT, **sizes)
         else:
             y = g.op("MatMul", x, g.weight(f"{name}.f32"))
-        return g.op("Add", y, g.weight(f"{name}.bias")) if g.has_weight(f"{name}.bias") else y
+        if not g.has_weight(f"{name}.bias"):
+            return y, scale
+        return g.op("Add", g.op("Mul", y, scale) if scale else y, g.weight(f"{name}.bias")), None
 
     def _quantised(self, x: str) -> tuple[str, str]:
-        """Each token as bytes, with its own scale, so that its result owes nothing to its neighbours."""
+        """Each token as bytes, with a step of its own, so that its result owes nothing to its neighbours.
+
+        A row of zeros gets arbitrary bytes, which its step of zero then cancels.
+        """
         if x not in self._as_bytes:
             g = self._g
             peak = g.op("ReduceMax", g.op("Abs", x), g.constant([-1], np.int64))
-            peak = g.op("Add", peak, g.constant(1e-30))
-            unit = g.op("Div", x, peak)
+            step = g.op("Mul", peak, g.constant(1 / 127))
             self._as_bytes[x] = (
-                g.op("QuantizeLinear", unit, g.constant(1 / 127), g.constant(128, np.uint8)),
-                peak,
+                g.op("QuantizeLinear", x, g.reshape(step, -1), self._zero_points, axis=1),
+                step,
             )
         return self._as_bytes[x]
+
+    def _one_for_each_row(self, x: str) -> str:
+        g = self._g
+        return g.op("Expand", g.constant(128, np.uint8), g.op("Shape", x, start=1, end=2))
 
     def _norm(self, x: str, weight: str | None = None) -> str:
         weight = weight or self._g.constant(np.ones(self._model.hidden))

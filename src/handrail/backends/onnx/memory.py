@@ -5,7 +5,8 @@ from handrail.backends.onnx.kv import KV_FORMATS, KVFormat
 from handrail.errors import ModelError
 from handrail.types import KVCache, Quantize
 
-PASS_TOKENS = 256
+#: The matrix products gain nothing beyond it, and attention wastes more on the cells that it hides.
+PASS_TOKENS = 192
 
 _BYTES_PER_WEIGHT: dict[Quantize, float] = {"none": 4, "int8": 1, "int4": 0.625}
 _INTERPRETER_BYTES = 300 << 20

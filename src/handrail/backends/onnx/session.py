@@ -79,6 +79,8 @@ def _options(weights: Bundle, threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors reach us as exceptions.
+    # The graph is written with its fusions, so a search for more would only slow the start.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # It plans memory for each shape, and no two passes have the same.
     for key, value in {
         "session.model_external_initializers_file_folder_path": str(weights.folder),

@@ -86,6 +86,19 @@ class Store:
                 "Make room, or point HANDRAIL_CACHE at another folder."
             ) from None
 
+    def memo(self, recipe: object, make: Callable[[], bytes]) -> bytes:
+        """For what is small, and only saves time. A damaged or read-only cache makes it again."""
+        file = self._folder / "memos" / _hash(recipe)
+        with suppress(OSError):
+            stored = file.read_bytes()
+            if stored[:32] == hashlib.sha256(stored[32:]).digest():
+                return stored[32:]
+        made = make()
+        with suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(hashlib.sha256(made).digest() + made)
+        return made
+
     def digest(self, file: Path) -> str:
         """The SHA-256 of a file, remembered for as long as the file system says that it is untouched."""
         stat = file.stat()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TypeAlias
 
+from handrail.constraints.pacing import pace
 from handrail.constraints.patterns.language import MAX_ANSWER_BYTES, Language
 from handrail.constraints.patterns.spelling import PLAIN
 from handrail.constraints.patterns.tree import Chars, Either, Repeat, Rule, Sequence, Tree, walk
@@ -73,6 +74,7 @@ class ContextFree:
 
     def _rest(self, node: Tree, done: int) -> bytes | None:
         """The shortest text that finishes a node, as far as is known."""
+        pace()
         if isinstance(node, Chars):
             return self._shortest.get(node) or _cheapest(node)
         if isinstance(node, Sequence):

@@ -8,6 +8,7 @@ otherwise a Lark grammar whose every lexeme is a single character.
 import re
 from typing import NoReturn
 
+from handrail.constraints.pacing import pace
 from handrail.constraints.patterns import charsets
 from handrail.constraints.patterns.parse import MAX_REPEATS
 from handrail.constraints.patterns.spelling import PLAIN
@@ -106,6 +107,7 @@ class _Reader:
         return Either(tuple(branches))
 
     def _extend(self, items: list[Tree]) -> bool:
+        pace()
         if self._take('"'):
             text = ""
             while not self._take('"'):

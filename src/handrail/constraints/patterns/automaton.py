@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from handrail.constraints.pacing import pace
 from handrail.constraints.patterns.tree import (
     ANY,
     ANYTHING,
@@ -120,6 +121,7 @@ class Automaton:
 
     def _expand(self, threads: _Threads, before: tuple[int, ...] | None) -> Iterator[_Thread]:
         """Follow threads until each has a character on top of its stack, or an empty stack."""
+        pace()
         todo, seen = list(threads), set(threads)
         while todo:
             stack, looks = thread = todo.pop()

@@ -11,6 +11,7 @@ from functools import lru_cache
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any, Literal, TypeAlias
 
+from handrail.constraints.pacing import pace
 from handrail.constraints.patterns import charsets
 from handrail.constraints.patterns.charsets import Ranges
 from handrail.constraints.patterns.tree import END, START, Chars, Either, Look, Repeat, Sequence, Tree
@@ -63,6 +64,7 @@ def _sequence(parsed: Any, flags: int, reading: Reading, repeats: int) -> Tree:
 
 
 def _item(op: str, value: Any, flags: int, reading: Reading, repeats: int) -> Tree:
+    pace()
     if op in ("LITERAL", "NOT_LITERAL", "IN", "ANY"):
         return Chars(_characters(op, value, flags, reading))
     if op == "BRANCH":

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from handrail.constraints.pacing import pace
 from handrail.constraints.patterns import charsets
 from handrail.constraints.patterns.language import Recogniser
 from handrail.constraints.patterns.tree import Chars, Either, Repeat, Sequence, Tree
@@ -47,6 +48,7 @@ class Spelling:
         return ""
 
     def _class(self, ranges: charsets.Ranges) -> str:
+        pace()
         if ranges == charsets.EVERY and self.escapes:
             return _ANY_IN_JSON
         escaped = [data for data, c in self.escapes.items() if any(a <= ord(c) <= b for a, b in ranges[:40])]

@@ -1,36 +1,48 @@
 """Closing the objects of a schema, for callers who mean `properties` to name every key."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 from handrail.constraints.schemas.documents import subschemas
 
-# Beside these, closing an object could rule out more than unnamed keys.
+# With these, several schemas speak of one value, and closing one could rule out what another names.
 _COMPOSING = {"allOf", "oneOf", "not", "if", "dependencies", "dependentRequired", "dependentSchemas"}
 _ABOUT_OTHER_KEYS = {"additionalProperties", "patternProperties", "unevaluatedProperties", "minProperties"}
 
 
 def closed(schema: Any) -> Any:
-    """Whatever is valid under the copy is valid under the schema. Where that is in doubt, nothing changes."""
+    """Whatever is valid under the copy is valid under the schema. What is composed stays as it is."""
     closing = copy.deepcopy(schema)
-    parts = list(subschemas(closing))
-    named = [each for each in parts if isinstance(each.get("properties"), dict)]
-    about_keys = [each for each in parts if "properties" in each or "required" in each]
-    if any(map(_composes, parts)) or any("anyOf" in each or "$ref" in each for each in about_keys):
+    if any("$ref" in part for each in filter(_composes, subschemas(closing)) for part in subschemas(each)):
         return closing
-    for each in named:
-        required = each.get("required")
-        listed = not isinstance(required, list) or all(key in [*each["properties"]] for key in required)
+    for each in _standing_alone(closing):
+        named, required = each.get("properties"), each.get("required")
+        listed = isinstance(named, dict) and (
+            not isinstance(required, list) or all(key in [*named] for key in required)
+        )
         if listed and _ABOUT_OTHER_KEYS.isdisjoint(each):
             each["additionalProperties"] = False
     return closing
 
 
+def _standing_alone(schema: Any) -> Iterator[dict[str, Any]]:
+    if not isinstance(schema, dict) or _composes(schema):
+        return
+    yield schema
+    for key, value in schema.items():
+        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
+            value = list(value.values())
+        elif key not in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"):
+            continue
+        for child in value if isinstance(value, list) else [value]:
+            yield from _standing_alone(child)
+
+
 def _composes(schema: dict[str, Any]) -> bool:
-    """Pydantic wraps a lone `$ref` in `allOf`, and writes a tagged union as `oneOf`. Neither counts."""
-    alone = isinstance(schema.get("allOf"), list) and len(schema["allOf"]) == 1 and "properties" not in schema
-    return bool(schema.keys() & _COMPOSING - ({"allOf"} if alone else set()) - _tagged(schema))
-
-
-def _tagged(schema: dict[str, Any]) -> set[str]:
-    return {"oneOf"} if "discriminator" in schema and "properties" not in schema else set()
+    if "properties" in schema or "required" in schema:
+        return not schema.keys().isdisjoint({*_COMPOSING, "anyOf", "$ref"})
+    used = schema.keys() & _COMPOSING
+    # Pydantic wraps a lone `$ref` in `allOf`, and writes a tagged union as `oneOf`.
+    wraps = used == {"allOf"} and isinstance(schema["allOf"], list) and len(schema["allOf"]) == 1
+    return bool(used) and not (wraps or (used == {"oneOf"} and "discriminator" in schema))

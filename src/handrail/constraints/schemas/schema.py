@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from handrail.constraints.pacing import PACE
+from handrail.constraints.pacing import pace
 from handrail.constraints.patterns.language import MAX_ANSWER_BYTES
 from handrail.constraints.position import Measure
 from handrail.constraints.schemas.algebra import Algebra
@@ -36,7 +36,7 @@ class Schema:
 
     def __init__(self, documents: Documents) -> None:
         self.documents = documents
-        self._deadline: float | None = time.perf_counter() + MAX_COMPILE_SECONDS
+        self._deadline: float | None = time.thread_time() + MAX_COMPILE_SECONDS
         self._steps_left = 0
         self.algebra = Algebra(self._spend)
         self._finders: weakref.WeakKeyDictionary[Measure, Finder] = weakref.WeakKeyDictionary()
@@ -100,10 +100,9 @@ class Schema:
         return value
 
     def _spend(self) -> None:
-        if self._deadline is not None:
-            self._deadline += PACE.get()()
-            if time.perf_counter() > self._deadline:
-                raise _ExhaustedError
+        pace()
+        if self._deadline is not None and time.thread_time() > self._deadline:
+            raise _ExhaustedError
         if self._steps_left == 1:
             raise _ExhaustedError
         self._steps_left = max(0, self._steps_left - 1)

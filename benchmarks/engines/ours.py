@@ -1,0 +1,82 @@
+"""Handrail, and its floor. A setting is options as `name=JSON`, joined by spaces."""
+
+import itertools
+import json
+from typing import Any
+
+import handrail
+from benchmarks.engines.protocol import Question, Reply, Task, report
+from handrail.backends.onnx.backend import OnnxLoader
+from handrail.backends.protocol import NO_PARENT, Backend, Pass
+from handrail.backends.source import ModelSource
+from handrail.engine.leases import Lease
+from handrail.types import DEFAULT_CONTEXT_TOKENS
+
+
+class _Call:
+    """What `model.context` is to a text, for prompts that are ids already."""
+
+    def __init__(self) -> None:
+        self._lease: Lease | None = Lease()
+
+    def _render(self, ask: handrail.Ask[Any]) -> list[int]:
+        return list(ask.prompt)  # type: ignore[arg-type]
+
+
+def answer(model: handrail.Model, task: Task, options: dict[str, Any]) -> list[Reply]:
+    results = []
+    for questions in [list(itertools.chain(*task.calls))] if task.together else task.calls:
+        asks = [
+            handrail.Ask(q.ids, q.schema, max_tokens=task.max_tokens, ignore_eos=True, **options)
+            for q in questions
+        ]
+        results += model._desk.run(model._desk.prepare_all(asks, call := _Call()))
+        model._desk.runner.end(call._lease or Lease())
+    return [
+        Reply(
+            r.text,
+            r.usage.prompt_tokens - r.usage.cached_tokens + r.usage.recomputed_tokens,
+            r.usage.output_tokens,
+        )
+        for r in results
+    ]
+
+
+def read_plainly(backend: Backend, call: list[Question], size: int) -> list[Reply]:
+    """A call's distinct tokens, in full passes, with no logits. Here the ids hold the answers too."""
+    rows, known = [], dict[tuple[int, int], int]()
+    for question in call:
+        parent = NO_PARENT
+        for position, token in enumerate(question.ids):
+            if (parent, token) not in known:
+                known[parent, token] = len(known)
+                rows.append((known[parent, token], parent, token, position))
+            parent = known[parent, token]
+    for start in range(0, len(rows), size):
+        batch = Pass()
+        for row in rows[start : start + size]:
+            batch.add(*row)
+        backend.forward(batch)
+    backend.drop(known.values())
+    return []
+
+
+def main() -> None:
+    task = Task.read()
+    options = {
+        name: json.loads(value) for name, _, value in (each.partition("=") for each in task.setting.split())
+    }
+    if size := options.get("floor"):
+        loader = OnnxLoader(ModelSource(task.model), "int8", task.threads, lambda *_: None)
+        backend = loader.load("f32", DEFAULT_CONTEXT_TOKENS)
+        read_plainly(backend, [Question([1] * size, None)], size)
+        report(lambda: [reply for call in task.calls for reply in read_plainly(backend, call, size)])
+        return
+    loading = {name: options.pop(name) for name in ("kv_cache", "draft") if name in options}
+    with handrail.load(task.model, threads=task.threads, **loading) as model:
+        model.ask("Hello.", bool)
+        report(lambda: answer(model, task, options))
+
+
+if __name__ == "__main__":
+    main()

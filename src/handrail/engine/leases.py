@@ -1,0 +1,39 @@
+"""Giving up the cached tokens of texts that nobody can ask about any more, so that memory stays flat."""
+
+from collections import deque
+
+from handrail.engine.cache import Node, PrefixCache
+
+#: Of the texts that were let go, the last stays cached, and those before it up to this many tokens in all.
+KEPT_TOKENS = 2048
+
+
+class Lease:
+    """One text's claim on the cache. Only the engine's thread uses it."""
+
+    def __init__(self) -> None:
+        self.tips: set[Node] = set()
+        self.longest = 0
+
+    def add(self, tip: Node) -> None:
+        if len(self.tips) % 256 == 255:
+            self.tips = {each for each in self.tips if each.is_cached}
+        self.tips.add(tip)
+        self.longest = max(self.longest, tip.position)
+
+
+class Leases:
+    def __init__(self, cache: PrefixCache) -> None:
+        self._cache = cache
+        #: Any thread may append to it, even from a finaliser.
+        self.ended: deque[Lease] = deque()
+
+    def tidy(self) -> None:
+        ended = [self.ended.popleft() for _ in range(len(self.ended))]
+        ended = [lease for lease in ended if lease.tips]
+        total = sum(lease.longest for lease in ended)
+        while len(ended) > 1 and total > KEPT_TOKENS:
+            total -= (lease := ended.pop(0)).longest
+            for tip in lease.tips:
+                self._cache.prune(tip)
+        self.ended.extendleft(reversed(ended))
