@@ -125,7 +125,7 @@ def test_refusals(constraint, message):
 
 
 @pytest.mark.parametrize(
-    "form", [Regex("paced|a+"), Grammar('root ::= "paced" | "(" root ")"'), {"const": "paced"}]
+    "form", [Regex("paced|a+"), Grammar('root ::= "paced" | "(" root ")"'), {"pattern": "^paced+$"}]
 )
 def test_a_caller_can_give_up_a_compilation_but_is_never_asked_under_a_lock(model, form):
     def give_up():

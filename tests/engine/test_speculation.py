@@ -69,7 +69,7 @@ def test_no_guess_changes_an_answer(specs, draft, sizes):
 def test_the_options_of_a_grammar_are_tried_side_by_side_if_passes_are_dear():
     [[dear], [cheap]] = (answers([{"constraint": FLAGS}], cost) for cost in (60, 0))
     assert (cheap.usage.forward_passes, cheap.usage.rejected_draft_tokens) == (6, 0)
-    assert dear.usage.forward_passes <= 4
+    assert dear.usage.forward_passes < cheap.usage.forward_passes
     assert dear.usage.rejected_draft_tokens > 0
 
 

@@ -176,8 +176,10 @@ def test_a_name_that_is_no_model(name, message):
         handrail.load(name)
 
 
-def test_an_8b_model_fits_in_16_gb_with_the_whole_pool():
-    assert choose_kv(Architecture.from_config(LLAMA_8B), "int8", "auto", 24_576, 16 * 10**9).name == "f16"
+def test_an_8b_model_fits_in_15_gb_with_the_whole_pool():
+    model = Architecture.from_config(LLAMA_8B)
+    chosen = [choose_kv(model, "int8", "auto", 24_576, size * 10**9).name for size in (15, 17)]
+    assert chosen == ["f16", "f32"]
 
 
 @pytest.mark.parametrize("gibibytes", [7, 10, 12])
