@@ -1,4 +1,4 @@
-"""The share of the call workload that is spent on constraints."""
+"""The share of the call workload that is spent outside the runtime."""
 
 import argparse
 import time
@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import onnxruntime
+
 import handrail
 from benchmarks.workload import MODEL, read_calls
-from handrail.backends.onnx.backend import OnnxBackend
 from handrail.constraints.matcher import Matcher
 from handrail.engine import intake, loop
 
@@ -35,7 +36,11 @@ def main() -> None:
 
     steps = [(intake, "guide_for"), (loop, "begin"), (loop, "advance")]
     masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "advance")]
-    for name, places in (("forward", [(OnnxBackend, "forward")]), ("steps", steps), ("masks", masks)):
+    for name, places in (
+        ("forward", [(onnxruntime.InferenceSession, "run_with_iobinding")]),
+        ("steps", steps),
+        ("masks", masks),
+    ):
         for owner, attribute in places:
             patch.object(owner, attribute, timed(name, getattr(owner, attribute))).start()
     with handrail.load(args.model) as model:
@@ -43,7 +48,7 @@ def main() -> None:
         for call in read_calls(args.calls, args.count):
             call.answer(model)
         total = time.perf_counter_ns() - started
-    print(f"forward passes: {spent['forward'] / total:.1%}")
+    print(f"in the runtime: {spent['forward'] / total:.1%}")
     print(f"llguidance's masks: {spent['masks'] / total:.1%}")
     print(f"closing, guards and drawing: {(spent['steps'] - spent['masks']) / total:.1%}")
 

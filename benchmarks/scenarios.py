@@ -47,12 +47,7 @@ def scenarios(calls: list[Call], count: int) -> dict[str, Scenario]:
     """`calls` must hold four at least."""
     usual, copied = calls[:count], "llama-eight-slots-copied"
     peers = ("handrail", "floor", "openvino", copied)
-    others = (
-        f"{copied}-our-form",
-        "llama-one-slot",
-        "transformers-enforcer-f32",
-        "transformers-outlines-f32",
-    )
+    others = (f"{copied}-our-form", "transformers-outlines-int8", "handrail-parallel-fields")
     long = Call("\n\n".join(call.transcript for call in calls[:4]), calls[0].questions)
     alone = ("handrail", "openvino", "llama-one-slot")
     return {

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from benchmarks.accuracy import field_accuracy
 from benchmarks.chart import bar_chart
 from benchmarks.engines import llama_build
 from benchmarks.engines.protocol import Question, Reply, Task
 from benchmarks.environments import environment
 from benchmarks.scenarios import ENGINES, Scenario, scenarios
+from benchmarks.scores import field_accuracy
 from benchmarks.workload import MAX_TOKENS, is_valid, processor, read_calls
 from handrail.api.loading import load_prompter
 from handrail.backends.resources import usable_threads

@@ -32,7 +32,7 @@ class Call:
         return model.context(self.transcript, system=SYSTEM).ask_all(asks)
 
 
-def read_calls(path: Path, count: int) -> list[Call]:
+def read_calls(path: Path, count: int | None) -> list[Call]:
     with path.open(encoding="utf-8") as lines:
         records = [json.loads(line) for line in itertools.islice(lines, count)]
     return [Call(record["transcript"], record["questions"]) for record in records]

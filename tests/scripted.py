@@ -41,6 +41,26 @@ class Fixed(RandomBackend):
         return np.tile(self._row, (len(super().forward(batch)), 1))
 
 
+class Chain(RandomBackend):
+    """A model whose chances depend on the end of its answer: the longest key of `chances` that fits."""
+
+    def __init__(self, chances):
+        super().__init__(24_576)
+        self._rows, self._texts = {}, {-1: ""}
+        for key in sorted(chances, key=len, reverse=True):
+            self._rows[key] = np.full(258, -40, np.float32)
+            for name, chance in chances[key].items():
+                self._rows[key][END if name == "end" else ord(name)] = np.log(chance)
+
+    def forward(self, batch):
+        logits = super().forward(batch)
+        for key, parent, token in zip(batch.keys, batch.parents, batch.tokens, strict=True):
+            self._texts[key] = "" if token == START else self._texts[parent] + chr(token)
+        for row, at in zip(logits, batch.logit_rows, strict=True):
+            row[:] = next(row for key, row in self._rows.items() if self._texts[batch.keys[at]].endswith(key))
+        return logits
+
+
 def model_of(backend):
     return Model("scripted", backend, Prompter(backend.tokenizer))
 

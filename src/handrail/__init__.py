@@ -20,7 +20,7 @@ from handrail.errors import (
     OptionError,
 )
 from handrail.text.prompts import Raw
-from handrail.types import Alternative, Result, Token, Update, Usage
+from handrail.types import Alternative, Confidence, Result, Token, Update, Usage
 
 __version__ = "0.1.0"
 
@@ -30,6 +30,7 @@ __all__ = [
     "BudgetError",
     "Choice",
     "ClosedError",
+    "Confidence",
     "Constraint",
     "ConstraintError",
     "Context",

@@ -23,6 +23,9 @@ MAX_BIASED_TEXTS = 1024
 MAX_ALTERNATIVES = 20
 MAX_PREDICTION_CHARACTERS = 200_000
 MAX_SAMPLES = 1024
+MAX_PARTICLES = 256
+#: What `careful` turns on: the combination that scored best in docs/accuracy.md.
+CAREFUL: dict[str, Any] = {"whole_options": True, "describe_schema": True}
 #: A bias this low is a ban.
 BAN = -100
 
@@ -58,6 +61,11 @@ class SingleOptions(TypedDict, total=False):
     loop_guard: bool | None
     prediction: str | None
     parallel_fields: bool | None
+    confidence: bool | None
+    particles: int | None
+    whole_options: bool | None
+    describe_schema: bool | None
+    careful: bool | None
 
 
 class Options(SingleOptions, total=False):
@@ -70,6 +78,7 @@ _WHOLE = {
     "think": (0, math.inf),
     "top_k": (0, math.inf),
     "n": (1, MAX_SAMPLES),
+    "particles": (1, MAX_PARTICLES),
     "logprobs": (0, MAX_ALTERNATIVES),
     "prompt_logprobs": (0, MAX_ALTERNATIVES),
 }
@@ -117,6 +126,11 @@ class Settings:
     loop_guard: bool = True
     prediction: str | None = None
     parallel_fields: bool = False
+    confidence: bool = False
+    particles: int = 1
+    whole_options: bool = False
+    describe_schema: bool = False
+    careful: bool = False
 
     def __post_init__(self) -> None:
         tidied: dict[str, Any] = {"logit_bias": _bias(self.logit_bias), "stop_ids": _ids(self.stop_ids)}
@@ -131,11 +145,17 @@ class Settings:
         for name, kind in (("on_budget", OnBudget), ("logprobs_mode", LogprobsMode)):
             if getattr(self, name) not in get_args(kind):
                 raise OptionError(f"{name} must be {' or '.join(map(repr, get_args(kind)))}.")
-        for name in ("loop_guard", "ignore_eos", "token_healing", "parallel_fields"):
+        for name in (each.name for each in fields(self) if each.type is bool):
             if not isinstance(getattr(self, name), bool):
                 raise OptionError(f"{name} must be true or false.")
         if self.parallel_fields and (self.think or self.token_healing):
             raise OptionError("parallel_fields cannot go with think or token_healing.")
+        if (
+            self.logprobs is not None
+            and self.logprobs_mode == "sampled"
+            and (self.particles > 1 or self.whole_options)
+        ):
+            raise OptionError("With particles, whole_options or careful, logprobs_mode must be 'model'.")
         if (text := self.prediction) is not None and not (
             isinstance(text, str) and len(text) <= MAX_PREDICTION_CHARACTERS and _is_unicode(text)
         ):
@@ -148,7 +168,10 @@ class Settings:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         refuse_unknown(options, [f.name for f in fields(cls)], "option")
-        return cls(**{name: _plain(value) for name, value in options.items() if value is not None})
+        given = {name: _plain(value) for name, value in options.items() if value is not None}
+        if "particles" in given:
+            given.setdefault("temperature", 1.0)
+        return cls(**(CAREFUL if given.get("careful") is True else {}) | given)
 
     def _check_numbers(self) -> None:
         if not is_integer(self.max_tokens) or self.max_tokens < (self.prompt_logprobs is None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
 
 from handrail.errors import HandrailError
 
@@ -39,6 +39,21 @@ class Token:
     #: None unless log-probabilities were asked for.
     logprob: float | None = None
     top: tuple[Alternative, ...] = ()
+    #: Under `confidence`: the chance that the model gave to all tokens that were legal here.
+    legal_mass: float | None = None
+    #: Under `confidence`: the model's likeliest token, if the constraint or the budget overruled it.
+    wanted: Alternative | None = None
+
+
+class Confidence(float):
+    """The probability of a value. For an enum, boolean or choice, `options` has each one's, best first."""
+
+    options: Mapping[Any, float] | None
+
+    def __new__(cls, probability: float, options: Mapping[Any, float] | None = None) -> Self:
+        self = super().__new__(cls, min(probability, 1))
+        self.options = options
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +89,12 @@ class Result(Generic[T_co]):
     sample: int = 0
     #: The stop string that ended the answer.
     stop_string: str | None = None
-    #: What a reasoning model wrote first, under `think`.
+    #: What the model wrote first, under `think`.
     thinking: str = ""
     prompt_logprobs: tuple[Token, ...] | None = field(default=None, repr=False)
+    #: Under `confidence`: how far the constraint pushed the model, in nats, and each value's probability.
     drift: float | None = None
-    confidence: Mapping[str, Any] | None = None
+    confidence: Mapping[str, Confidence] | None = None
     _value: object = field(default=None, repr=False)
     _failure: HandrailError | None = field(default=None, repr=False, compare=False)
 

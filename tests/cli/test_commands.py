@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import pty
 import re
@@ -217,3 +218,45 @@ def test_a_question_file_takes_samples_and_ids_in_quotes(cli):
     answers = json.loads(cli("ask call.txt -q q.json")[1])["answers"]
     assert [(each["id"], each.get("sample")) for each in answers] == [("q1", 0), ("q1", 1), ("q2", None)]
     assert answers[1]["value"] == "F"
+
+
+def test_batch_prints_the_score_if_there_is_gold_and_a_failed_answer_scores_nothing(cli):
+    schema = {"const": {"a": "x", "b": None}}
+    good = {"prompt": "Go.", "schema": schema, "gold": {"a": ["X"], "b": [None]}}
+    bad = {"prompt": "Go.", "schema": {"type": "nonsense"}, "gold": {"a": "x", "b": None}}
+    Path("in.jsonl").write_text(record(1, questions=[good, bad]) + "\n" + record(2) + "\n")
+    assert "Field accuracy: 0.500 on 4 fields; 0.500 on the 2" in cli("batch in.jsonl")[2]
+    Path("in.jsonl").write_text(record(2) + "\n")
+    assert "accuracy" not in cli("batch in.jsonl")[2]
+
+
+def test_confidence_is_in_the_rows(cli):
+    Path("in.jsonl").write_text(record(1) + "\n")
+    for command in ("batch in.jsonl", "ask call.txt -q q.json"):
+        [answer] = json.loads(cli(f"{command} --confidence --careful")[1])["answers"]
+        best, other = answer["options"][""]
+        assert best == {"value": answer["value"], "probability": answer["confidence"][""]}
+        assert best["probability"] + other["probability"] == pytest.approx(1)
+        assert answer["drift"] == pytest.approx(
+            -sum(math.log(each["legal_mass"]) for each in answer["tokens"])
+        )
+
+
+def test_explain_marks_what_was_forced_and_says_what_the_model_wanted(cli, monkeypatch):
+    command = (
+        """generate Go. --explain --schema '{"enum": [{"[red]\\u009b": true}, {"[red]\\u009b": false}]}'"""
+    )
+    status, out, _ = cli(command)
+    assert (status, out.startswith('⟦{"[red]\\u009b": ⟧'), "\x9b" in out, "\x1b" in out) == (
+        0,
+        True,
+        False,
+        False,
+    )
+    assert re.search(r"At the start it wanted .+ \(0\.\d\d\), and got '\{'", out)
+    assert re.search(r"[01]\.\d\d +/\[red\]\\u009b +(true|false) [01]\.\d\d, (true|false) 0\.\d\d", out)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert re.search(r"\x1b\[2;4m\{.*\x1b\[3[123]m[tf]", cli(command)[1])
+    assert "Drift" in cli("ask call.txt -q q.json --explain")[1]

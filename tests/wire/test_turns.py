@@ -289,9 +289,7 @@ def test_the_answer_gets_what_the_thought_leaves():
     assert thinker(f".</think>\n\n{answer}", max_tokens=60)["message"]["content"] == answer
 
 
-def test_think_in_the_library_has_a_budget_of_its_own(model):
-    with pytest.raises(handrail.OptionError, match="reasoning model"):
-        model.ask("Go.", think=9)
+def test_think_in_the_library_has_a_budget_of_its_own():
     with handrail.load("test:random", chat_template=template(opening="") + "<think>") as reasoner:
         with reasoner.stream("Go.", bool, think=9, max_tokens=5, logprobs=0) as stream:
             assert tuple(stream) == stream.result().tokens

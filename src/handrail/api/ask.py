@@ -2,10 +2,12 @@
 
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
-from handrail.constraints.compiler import Constraint
+from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.forms import Choice, Grammar, Regex
+from handrail.constraints.wording import describe
+from handrail.errors import OptionError
 from handrail.options import Options, Settings
-from handrail.text.prompts import Prompt
+from handrail.text.prompts import Prompt, with_note
 from handrail.types import T_co
 
 T = TypeVar("T")
@@ -52,6 +54,16 @@ class Ask(Generic[T_co]):
         self.constraint = constraint
         self.id = id
         self._settings = Settings.of(options)
+
+    def _worded(self) -> Prompt:
+        """The prompt, with the constraint described if that was asked for."""
+        if not self._settings.describe_schema or self.constraint is None:
+            return self.prompt
+        if not (note := describe(compile(self.constraint))):
+            return self.prompt
+        if (worded := with_note(self.prompt, note)) is None and not self._settings.careful:
+            raise OptionError("describe_schema needs a question or messages. A raw prompt is left as it is.")
+        return worded or self.prompt
 
     def __repr__(self) -> str:
         return f"Ask(id={self.id!r})"  # Without the prompt, which must stay out of logs.

@@ -36,7 +36,7 @@ class Desk:
         self.prompter = prompter
         self.vocabulary = backend.tokenizer.vocabulary
         self.limits = backend.limits
-        self.intake = Intake(backend.tokenizer, backend.limits)
+        self.intake = Intake(backend.tokenizer, backend.limits, reasons=prompter.reasons)
         self.runner = Runner(backend, draft)
 
     def prepare(

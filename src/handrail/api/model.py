@@ -161,7 +161,7 @@ class Context(_Askable):
         weakref.finalize(self, desk.runner.end, self._lease)
 
     def _render(self, ask: Ask[Any]) -> list[int]:
-        return self._desk.prompter.ids(about(self._text, ask.prompt), self._system, ask._settings.think)
+        return self._desk.prompter.ids(about(self._text, ask._worded()), self._system, ask._settings.think)
 
 
 class Model(_Askable):
@@ -197,7 +197,7 @@ class Model(_Askable):
         return f"Model({self.name!r})"
 
     def _render(self, ask: Ask[Any]) -> list[int]:
-        return self._desk.prompter.ids(ask.prompt, think=ask._settings.think)
+        return self._desk.prompter.ids(ask._worded(), think=ask._settings.think)
 
 
 def _listed(asks: Iterable[Ask[T]]) -> list[Ask[T]]:

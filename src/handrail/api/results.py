@@ -29,9 +29,9 @@ class Decoder:
                 return
             self._begun, score = data[used:], step.score
             top = tuple(self._alternative(*each) for each in score.top) if score else ()
-            self.tokens.append(
-                Token(step.id, step.data, text, step.forced, score.logprob if score else None, top)
-            )
+            mass, wanted = (step.reading.mass, step.reading.wanted) if step.reading else (None, None)
+            own = step.id, step.data, text, step.forced, score.logprob if score else None
+            self.tokens.append(Token(*own, top, mass, self._alternative(*wanted) if wanted else None))
 
     def _alternative(self, id_: int, logprob: float) -> Alternative:
         data = self._vocabulary.answer_bytes(id_)
@@ -61,6 +61,8 @@ def result_of(
         finish_reason=reason,
         shortened=list(outcome.shortened) if constraint else [],
         stop_string=outcome.stop_string,
+        drift=outcome.drift,
+        confidence=outcome.confidence,
         _value=None if failure else value,
         _failure=failure,
         **fields,

@@ -9,7 +9,8 @@ from typer import Argument, Exit, Option
 
 from handrail.batch.files import label, read_data, read_text
 from handrail.cli import output
-from handrail.cli.options import AnswerFlags, AsJson, ModelFlags, ShowPrompt
+from handrail.cli.explain import EXPLAINING, print_explained
+from handrail.cli.options import AnswerFlags, AsJson, Explain, ModelFlags, ShowPrompt
 from handrail.errors import InputError
 from handrail.text.prompts import Prompter, about, require_text
 from handrail.wire.questions import Question, answer_rows, parse_questions
@@ -20,6 +21,7 @@ def ask(
     text_file: Annotated[str, Argument(help="The text, or - for standard input.")] = "-",
     questions: Annotated[str, Option("--questions", "-q", help="A JSON or YAML file.", metavar="FILE")],
     show_prompt: ShowPrompt = False,
+    explain: Explain = False,
     as_json: AsJson = False,
     model: ModelFlags,
     answers: AnswerFlags,
@@ -27,7 +29,7 @@ def ask(
     """Answer a file of questions about one text."""
     if text_file == questions == "-":
         raise InputError("The text and the questions cannot both come from standard input.")
-    data, options = read_data(questions), answers.options()
+    data, options = read_data(questions), (EXPLAINING if explain else {}) | answers.options()
     try:
         asked = parse_questions(data, options, answers.system)
     except InputError as error:
@@ -41,14 +43,22 @@ def ask(
         started = time.perf_counter()
         rows = answer_rows(loaded, text, asked)
         row = {"id": "stdin" if text_file == "-" else Path(text_file).stem, "answers": rows}
-        output.print_record(row, time.perf_counter() - started, as_json=as_json)
+        if explain and not as_json:
+            print_explained(rows)
+        else:
+            output.print_record(row, time.perf_counter() - started, as_json=as_json)
     output.report_errors(rows)
     if any(map(output.failed, rows)):
         raise Exit(1)
 
 
 def demo(
-    *, show_prompt: ShowPrompt = False, as_json: AsJson = False, model: ModelFlags, answers: AnswerFlags
+    *,
+    show_prompt: ShowPrompt = False,
+    explain: Explain = False,
+    as_json: AsJson = False,
+    model: ModelFlags,
+    answers: AnswerFlags,
 ) -> None:
     """Answer seven typed questions about a made-up support call."""
     samples = files("handrail.samples")
@@ -57,6 +67,7 @@ def demo(
             text_file=str(call),
             questions=str(questions),
             show_prompt=show_prompt,
+            explain=explain,
             as_json=as_json,
             model=model,
             answers=answers,
@@ -67,5 +78,5 @@ def _show_prompts(prompter: Prompter, text: str, questions: list[Question]) -> N
     for question in questions:
         if isinstance(question.ask, InputError):
             raise InputError(f"question {question.id}: {question.ask}")
-        ids = prompter.ids(about(text, question.ask.prompt), question.system, question.ask._settings.think)
+        ids = prompter.ids(about(text, question.ask._worded()), question.system, question.ask._settings.think)
         output.print_text(f"--- {question.id}: {len(ids)} tokens ---\n{prompter.show(ids)}")

@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 
 from handrail.batch.files import label, open_text
 from handrail.batch.records import answer_record, read_records
+from handrail.batch.scoring import Score
 from handrail.cli import output
 from handrail.cli.options import AnswerFlags, ModelFlags
 from handrail.errors import InputError
@@ -28,7 +29,7 @@ def batch(
     answers: AnswerFlags,
 ) -> None:
     """Answer each record of a JSON Lines file, and write a line for each."""
-    counts: Counter[str] = Counter()
+    counts, score = Counter[str](), Score()
     with open_text(input_file) as stream:
         _check_output(input_file, out, overwrite)
         records = read_records(stream, answers.options(), answers.system)
@@ -46,11 +47,14 @@ def batch(
                     else:
                         output.report_errors(row["answers"], f"line {record.line}, ")
                 counts["records"] += 1
+                score.add_record(record, row["answers"])
                 counts["answers"] += sum(not answer["error"] for answer in row["answers"])
                 counts["failures"] += 1 if record.fault else sum(map(output.failed, row["answers"]))
     if sys.stderr.isatty():
         seconds = time.perf_counter() - started
         output.say(f"{counts['answers']} answers to {counts['records']} records in {seconds:.1f} s.")
+    if score.fields:
+        output.say(score.summary())
     if counts["failures"]:
         raise Exit(1)
 

@@ -10,9 +10,11 @@ from handrail.api.ask import Ask
 from handrail.api.streams import Streams
 from handrail.batch.files import read_text
 from handrail.cli import output
+from handrail.cli.explain import EXPLAINING, print_explained
 from handrail.cli.options import (
     AnswerFlags,
     DocumentFlags,
+    Explain,
     ModelFlags,
     ShowPrompt,
     read_documents,
@@ -38,6 +40,7 @@ def generate(
     document: DocumentFlags = None,
     raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False,
     show_prompt: ShowPrompt = False,
+    explain: Explain = False,
     as_json: Annotated[bool, Option("--json", help="Print the value with its usage, as JSON.")] = False,
     model: ModelFlags,
     answers: AnswerFlags,
@@ -51,19 +54,26 @@ def generate(
     }
     constraint = constraint_of(given)
     compiled = None if constraint is None else compile(constraint, documents=read_documents(document))
-    options = answers.options()
+    options = (EXPLAINING if explain else {}) | answers.options()
     asked = _prompt(read_text("-") if prompt == "-" else prompt, answers.system, raw)
+    ask: Ask[Any] = Ask(asked, compiled, **options)
     if show_prompt:
         prompter = model.prompter()
-        output.print_text(prompter.show(prompter.ids(asked, think=answers.think)))
+        output.print_text(prompter.show(prompter.ids(ask._worded(), think=ask._settings.think)))
         return
-    with model.load() as loaded, loaded.stream_all([Ask(asked, compiled, **options)]) as stream:
-        if not as_json:
+    with model.load() as loaded, loaded.stream_all([ask]) as stream:
+        if not (as_json or explain):
             _print_in_order(stream)
         results = stream.results()
-    for result in results if as_json else ():
-        sys.stdout.write(json_line(answer_row(None, result, len(results))))
+    for row in (answer_row(None, result, len(results)) for result in results):
+        if as_json:
+            sys.stdout.write(json_line(row))
+        elif explain:
+            print_explained([row])
     for result in results:
+        if result.confidence is not None and not (as_json or explain):
+            ratings = ", ".join(f"{name or 'answer'} {each:.2f}" for name, each in result.confidence.items())
+            output.say(f"Drift {result.drift:.1f}. Confidence: {ratings}")
         _report(result)
 
 

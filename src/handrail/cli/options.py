@@ -20,6 +20,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 ShowPrompt = Annotated[bool, Option("--show-prompt", help="Print what the model would read, and stop.")]
+Explain = Annotated[
+    bool, Option("--explain", help="Colour the answer by confidence, and show where the model was overruled.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on a terminal too.")]
 DocumentFlags = Annotated[
     list[str] | None,
@@ -51,6 +54,10 @@ def _model(help: str, *names: str, **more: Any) -> Any:
 
 def _answer(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Answers", **more)
+
+
+def _accuracy(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Accuracy", **more)
 
 
 def _sampling(help: str, *names: str, **more: Any) -> Any:
@@ -92,7 +99,7 @@ class AnswerFlags:
         int | None, _answer("The most tokens in one answer.", show_default=str(DEFAULT_MAX_TOKENS))
     ] = None
     min_tokens: Annotated[int | None, _answer("No stop token comes before so many tokens.")] = None
-    think: Annotated[int | None, _answer("Tokens for a reasoning model to think in first.")] = None
+    think: Annotated[int | None, _answer("Tokens that the model may write freely first.")] = None
     timeout: Annotated[float | None, _answer("Seconds for each answer, waiting included.")] = None
     stop: Annotated[list[str] | None, _answer("End the answer before this text. Repeatable.")] = None
     stop_ids: Annotated[list[int] | None, _answer("End at this token. Repeatable.", "--stop-id")] = None
@@ -114,6 +121,13 @@ class AnswerFlags:
         LogprobsMode | None, _answer("The model's own, or those drawn from.", show_default="model")
     ] = None
     prompt_logprobs: Annotated[int | None, _answer("The same for the prompt's tokens.")] = None
+    careful: Annotated[bool | None, _accuracy("The most accurate settings that we know.", "--careful")] = None
+    confidence: Annotated[
+        bool | None, _accuracy("Add each field's probability, and the drift.", "--confidence")
+    ] = None
+    whole_options: Annotated[bool | None, _accuracy("Score an enum's options by their whole text.")] = None
+    describe_schema: Annotated[bool | None, _accuracy("Describe the constraint in the prompt.")] = None
+    particles: Annotated[int | None, _accuracy("Sample without the mask's distortion, with so many.")] = None
     temperature: Annotated[float | None, _sampling("0 takes the likeliest token.", show_default="0")] = None
     seed: Annotated[int | None, _sampling("Makes sampling repeatable.")] = None
     n: Annotated[int | None, _sampling("Answers to each prompt.", "--n", "-n", show_default="1")] = None

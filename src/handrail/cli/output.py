@@ -81,4 +81,12 @@ def _shown(answer: Mapping[str, Any]) -> Text:
     shown = Text(harmless(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
     if answer["finish_reason"] == "length" or answer["shortened"]:
         shown.append(" (shortened)", style="yellow")
+    if ratings := answer.get("confidence"):
+        weakest = min(ratings, key=ratings.get)
+        shown.append(
+            harmless(
+                f" (least sure: {weakest} {ratings[weakest]:.2f})" if weakest else f" ({ratings['']:.2f})"
+            ),
+            style="dim",
+        )
     return shown

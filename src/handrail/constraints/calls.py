@@ -111,6 +111,9 @@ class _Call(Wrapped):
     def pointer(self, wanted: int) -> str:
         return self._within(self.inner.pointer(wanted))
 
+    def owner(self, byte: int) -> str:
+        return self._within(self.inner.owner(byte))
+
     def decided_by(self, byte: int) -> list[str]:
         return list(map(self._within, self.inner.decided_by(byte)))
 

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, overload
 
@@ -58,6 +58,7 @@ class Compiled:
     #: Held while any of its positions is used, because they share what they have worked out.
     lock: Lock = field(default_factory=threading.RLock)
     parts: tuple["Compiled", ...] = ()
+    form: Regex | Choice | Grammar | None = None
 
     @classmethod
     def joined(cls, lark: str, start: Callable[[], Position], parts: tuple["Compiled", ...]) -> "Compiled":
@@ -176,7 +177,7 @@ def _text_form(form: Regex | Choice | Grammar) -> Compiled:
         raise ConstraintError(
             f"The {type(form).__name__.lower()} cannot be used: {reason.rstrip('.')}."
         ) from None
-    return compiled
+    return replace(compiled, form=form)
 
 
 def _choice(choice: Choice) -> Compiled:

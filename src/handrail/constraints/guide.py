@@ -4,6 +4,7 @@ The guide always holds a valid ending that fits the tokens left. A token is take
 true after it. So no dead end is ever entered, and the budget never runs out inside an answer.
 """
 
+import copy
 import enum
 import itertools
 from collections.abc import Sequence
@@ -12,10 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from handrail.constraints.layout import Field, fields_of
 from handrail.constraints.lexicon import Lexicon
+from handrail.constraints.listing import Lister, Option
 from handrail.constraints.lookahead import Lookahead
 from handrail.constraints.matcher import Matcher
 from handrail.constraints.position import Lock, Position, Prefixed
+from handrail.constraints.spots import Spot
 from handrail.constraints.trail import Place, Trail
 from handrail.errors import BudgetError, ConstraintError, GenerationError
 
@@ -52,6 +56,8 @@ class Rules:
     tainted_ids: Sequence[int] = ()
     #: The token that was taken off the prompt. The first token of the answer starts with its bytes.
     healed_id: int | None = None
+    #: Whether to keep what was legal before each token.
+    keeps_spots: bool = False
 
 
 class Guide:
@@ -67,10 +73,23 @@ class Guide:
         self._ended = False
         #: For a place in the answer, the tokens that led from there into a banned phrase.
         self._tried: dict[int, list[int]] = {}
+        #: The last place at which options were settled, and the only tokens that may come there.
+        self._held: tuple[int, NDArray[np.intp] | None] = -1, None
+        #: By the index of the token that followed. Whoever reads one takes it out.
+        self.spots: dict[int, Spot] = {}
         with lock:
-            self._trail = Trail(self._first_place(start), matcher, rules.budget)
-        self.lookahead = Lookahead(matcher, lexicon)
-        self.written = self._trail.written
+            self._start, self._trail = start, Trail(self._first_place(start), matcher, rules.budget)
+        self.lookahead, self.lister = Lookahead(matcher, lexicon), Lister(lexicon, lock, rules.stop_ids)
+        self.written, self.heals = self._trail.written, rules.healed_id is not None
+
+    def fork(self) -> "Guide":
+        other = copy.copy(self)
+        other._matcher = self._matcher and self._matcher.after([])
+        other._trail = self._trail.fork(other._matcher)
+        other.lookahead, other.written = Lookahead(other._matcher, self._lexicon), other._trail.written
+        other.shortened, other.spots = self.shortened.copy(), self.spots.copy()
+        other._tried = {place: tokens.copy() for place, tokens in self._tried.items()}
+        return other
 
     @property
     def committed(self) -> int:
@@ -96,12 +115,50 @@ class Guide:
         """A quick first test. `offer` has the last word."""
         if token in self._tried.get(len(self.written), ()):
             return False
+        if (held := self._held_to) is not None and token not in held:
+            return False
         if self._healing:
             return self._lexicon.pieces[token].startswith(self._healing)
         return self._matcher is None or self._stops_here(token) or self._matcher.allows(token)
 
     def mask(self) -> NDArray[np.bool_]:
-        """At least every token that `offer` would take."""
+        """At least every token that `allows` and `offer` would take."""
+        mask, held = self._open_mask(), self._held_to
+        return mask if held is None else mask & self._only(held)
+
+    def spot(self) -> Spot:
+        mask, lexicon = self._open_mask(), self._lexicon
+        if self._matcher and not self._healing and (dictated := self._matcher.forced()):
+            # The matcher allows only the usual spelling of dictated text, but any other is legal too.
+            text = b"".join(lexicon.pieces[token] for token in dictated)
+            mask[[n for n in lexicon.ids_agreeing_with(text) if len(lexicon.pieces[n]) <= len(text)]] = True
+        return Spot(
+            self._position, np.packbits(mask), len(self._healing), self._rules.stop_ids, lexicon, self._lock
+        )
+
+    def fields(self) -> dict[str, Field]:
+        with self._lock:
+            return fields_of(self._start, self.written)
+
+    @property
+    def at_options(self) -> bool:
+        settled = self._healing or self._held[0] == len(self.written)
+        return not settled and self.lister.must_choose(self._position)
+
+    def options(self) -> list[Option]:
+        """None at all if one is too long for the budget. Closing the answer then says what was given up."""
+        options = self.lister.options(self._position)
+        return options if all(len(each.tokens) <= self._trail.tokens_left for each in options) else []
+
+    def hold(self, to: NDArray[np.intp] | None = None) -> None:
+        """No options are to be weighed here. With `to`, the next token must be one of those."""
+        self._held = len(self.written), to
+
+    @property
+    def _held_to(self) -> NDArray[np.intp] | None:
+        return self._held[1] if self._held[0] == len(self.written) else None
+
+    def _open_mask(self) -> NDArray[np.bool_]:
         if self._healing:
             return self._only(self._lexicon.ids_starting_with(self._healing))
         mask = self._matcher.mask() if self._matcher else np.ones(len(self._lexicon.pieces), bool)
@@ -145,6 +202,7 @@ class Guide:
         """Take a token that the matcher allows, or say why not."""
         with self._lock:
             if not forced and self._stops_here(token):
+                self._keep_spot()
                 self._trail.stop(token)
                 self._ended = True
                 return Verdict.TAKEN
@@ -371,9 +429,15 @@ class Guide:
     def _go_back(self, count: int) -> None:
         if count:
             self._trail.go_back(count)
+            self.hold()
             self._tried = {n: tokens for n, tokens in self._tried.items() if n <= len(self.written)}
 
+    def _keep_spot(self) -> None:
+        if self._rules.keeps_spots:
+            self.spots[len(self.written)] = self.spot()
+
     def _push(self, token: int, place: Place, *, forced: bool) -> None:
+        self._keep_spot()
         data, healing = self._bytes_of(token), self._healing
         matched = (self._lexicon.spell(data) or []) if healing else [token]
         self._trail.push(token, data, place, forced=forced, matched=matched)

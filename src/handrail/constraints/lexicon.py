@@ -52,6 +52,12 @@ class Lexicon:
     def usual_spelling(self, data: bytes) -> list[int]:
         return self._tokenizer.spell(data)
 
+    def natural_spelling(self, data: bytes) -> list[int]:
+        """The tokenizer's own, unless it has a banned token. Empty if there is none."""
+        usual = self._tokenizer.spell(data) if data else []
+        whole = sum(len(self.pieces[id_]) for id_ in usual) == len(data)
+        return list(usual if whole and self.banned_ids.isdisjoint(usual) else self.spell(data) or [])
+
     def through_markup(self, data: bytes) -> list[int]:
         """The tokens up to the end of the first markup in `data`, or none if it has no markup."""
         found = [(data.find(piece), id_) for id_ in self._markup if (piece := self.pieces[id_]) in data]

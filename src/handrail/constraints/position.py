@@ -2,12 +2,25 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 #: What a piece of an answer costs: its bytes, or its tokens.
 Measure: TypeAlias = Callable[[bytes], int]
 #: Held while positions are used. It is re-entrant.
 Lock: TypeAlias = AbstractContextManager[object, None]
+
+
+class Listing(NamedTuple):
+    """The spellings that a value can still have, sorted."""
+
+    texts: list[bytes]
+    is_json: bool
+    #: Punctuation that comes before the value, or else how many of its bytes are written.
+    due: bytes = b""
+    begun: int = 0
+
+    def rest_of(self, text: bytes) -> bytes:
+        return self.due + text[self.begun :]
 
 
 class Position:
@@ -58,6 +71,14 @@ class Position:
     def pointer(self, wanted: int) -> str:
         """The JSON Pointer of the value that loses out if the byte `wanted` is refused here."""
         return ""
+
+    def owner(self, byte: int) -> str:
+        """The pointer of the innermost value that this byte is part of."""
+        return ""
+
+    def listing(self, most: int) -> Listing | None:
+        """If the value that is next, or under way, is one of at most so many."""
+        return None
 
     def decided_by(self, byte: int) -> list[str]:
         """The pointers of the values that are filled in or ended if the engine writes this byte here."""
@@ -122,6 +143,12 @@ class Wrapped(Position):
     def pointer(self, wanted: int) -> str:
         return self.inner.pointer(wanted)
 
+    def owner(self, byte: int) -> str:
+        return self.inner.owner(byte)
+
+    def listing(self, most: int) -> Listing | None:
+        return self.inner.listing(most)
+
     def decided_by(self, byte: int) -> list[str]:
         return self.inner.decided_by(byte)
 
@@ -178,3 +205,9 @@ class Prefixed(Position):
 
     def pointer(self, wanted: int) -> str:
         return self.inner.pointer(wanted)
+
+    def owner(self, byte: int) -> str:
+        return self.inner.owner(byte)
+
+    def listing(self, most: int) -> Listing | None:
+        return self.inner.listing(most)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from handrail.constraints import loops
 from handrail.constraints.patterns.language import Recogniser
 from handrail.constraints.patterns.spelling import PLAIN
-from handrail.constraints.position import Measure, Position
+from handrail.constraints.position import Listing, Measure, Position
 
 #: Of a long list of options, only this many of the shortest have their tokens counted.
 _MEASURED = 64
@@ -43,6 +43,11 @@ class ChoicePosition(Position):
     @property
     def settled(self) -> bool:
         return True
+
+    def listing(self, most: int) -> Listing | None:
+        span = starting_with(self._options, self._text)
+        texts = self._options[span.start : span.stop] if len(span) <= most else None
+        return Listing(texts, False, begun=len(self._text)) if texts else None
 
     def decided_by(self, byte: int) -> list[str]:
         return [""] * (len(starting_with(self._options, self._text)) > 1)

@@ -4,6 +4,7 @@ A token is provisional while the place before it is kept here. Streams wait for 
 are given up as soon as nothing can lead back to them.
 """
 
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,16 @@ class Trail:
         self._breaks: list[tuple[int, bytes]] = []
         #: The bytes of the ending after each token.
         self._needs: list[int] = []
+
+    def fork(self, matcher: Matcher | None) -> "Trail":
+        other = copy.copy(self)
+        other.written, other._matcher = self.written.fork(), matcher
+        other._places, other._breaks, other._needs = (
+            self._places.copy(),
+            self._breaks.copy(),
+            self._needs.copy(),
+        )
+        return other
 
     @property
     def here(self) -> Place:

@@ -10,7 +10,6 @@ from handrail.engine.choice import choose
 from handrail.engine.job import Job
 from handrail.engine.scheduler import Branch
 from handrail.errors import GenerationError
-from handrail.sampling.logprobs import model_score
 from handrail.text.tokenizer import Vocabulary
 
 
@@ -29,6 +28,8 @@ def advance(
     proposed, added = sum(len(branch.tokens) for branch in branches), list[int]()
     job.unchanged = len(job.path)
     while not job.part.ending and start <= job.unchanged == len(job.path) and added == draft[: len(added)]:
+        if job.pauses:
+            break
         choose(job.part, job.sampler, _sound(logits[rows[len(job.tokens) - 1 - first_row]]), vocabulary)
         begin(job)
         added = job.tokens[start:]
@@ -40,7 +41,7 @@ def advance(
     agreed = sum(1 for _ in takewhile(bool, map(operator.eq, added, draft)))
     right = min(job.unchanged, start + agreed)
     while (position := job.unscored) is not None and first_row < position <= right:
-        _score(job, position, _sound(logits[rows[position - 1 - first_row]]))
+        job.score(position, _sound(logits[rows[position - 1 - first_row]]))
     if job.part_is_done and job.part is not job.answer:
         job.end_thought()
         begin(job)
@@ -54,13 +55,6 @@ def begin(job: Job) -> None:
     if job.part.guide:
         job.part.guide.take_forced()
     job.follow_part()
-
-
-def _score(job: Job, position: int, logits: Floats) -> None:
-    if position < job.prompt_length:
-        job.prompt_scores.append(model_score(logits, job.tokens[position], job.settings.prompt_logprobs or 0))
-    else:
-        job.part.score_next(logits)
 
 
 def _sound(logits: Floats) -> Floats:

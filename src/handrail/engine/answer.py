@@ -1,14 +1,22 @@
 """One answer while it is written: its tokens, their scores, its end, and how much of it is final."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from handrail.backends.protocol import Floats
 from handrail.constraints.guide import Guide
+from handrail.constraints.listing import Option
+from handrail.engine.readings import Reading, read
 from handrail.options import Settings
 from handrail.sampling.logprobs import Score, certain_score, model_score
 from handrail.text.stops import Stops
 from handrail.text.written import Written
 from handrail.types import FinishReason
+
+#: Each option of a listed value, with its probability.
+Shares: TypeAlias = Sequence[tuple[Option, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +27,7 @@ class Step:
     data: bytes
     forced: bool
     score: Score | None
+    reading: Reading | None = None
 
 
 class Answer:
@@ -33,6 +42,9 @@ class Answer:
         self._scores: dict[int, Score] = {}
         #: Set to a list before the start, it gets the model's logits for each token.
         self.logits: list[Floats] | None = None
+        self._readings: dict[int, Reading] | None = {} if settings.confidence else None
+        #: By the places at which an option was picked.
+        self.weighed: dict[int, Shares] = {}
         self._rows_seen = 0
         self.committed = 0
         #: Set once the answer is whole.
@@ -46,7 +58,16 @@ class Answer:
     @property
     def scored(self) -> int:
         """How many tokens need no more logits."""
-        return self._rows_seen if self._scores_rows or self.logits is not None else len(self)
+        wants_rows = self._scores_rows or self.logits is not None or self._readings is not None
+        return self._rows_seen if wants_rows else len(self)
+
+    def fork(self) -> "Answer":
+        """Forks share their scores, so only one of them may ever get more."""
+        assert self.guide is not None
+        other = copy.copy(self)
+        other.guide = self.guide.fork()
+        other.written = other.guide.written
+        return other
 
     def extend(self, tokens: int) -> None:
         self.budget += tokens
@@ -63,6 +84,9 @@ class Answer:
             self._scores[index] = model_score(logits, self.written.ids[index], self._alternatives or 0)
         if self.logits is not None:
             self.logits[index:] = [logits.copy()]
+        if self._readings is not None:
+            spot, written = self.guide.spots.pop(index) if self.guide else None, self.written
+            self._readings[index] = read(logits, spot, written.ids[index], forced=written.forced[index])
         self._rows_seen += 1
 
     def review(self) -> int:
@@ -70,6 +94,8 @@ class Answer:
         written, guide = self.written, self.guide
         kept = written.take_unchanged()
         self._rows_seen = min(self._rows_seen, kept)
+        while self.weighed and next(reversed(self.weighed)) > kept:
+            self.weighed.popitem()
         if self._stops:
             self.cut = self._stops.find(written.text, written.offsets[kept])
         if self.cut or written.stopped or (guide and guide.finished):
@@ -98,5 +124,5 @@ class Answer:
                 data = data[: max(0, self.cut[0] - written.offsets[index])]
             dictated = self.scores_draws and (forced or index not in self._scores)
             score = certain_score(token, self._alternatives or 0) if dictated else self._scores.get(index)
-            steps.append(Step(token, data, forced, score))
+            steps.append(Step(token, data, forced, score, self._readings[index] if self._readings else None))
         return steps

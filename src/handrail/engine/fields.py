@@ -8,10 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from handrail.constraints.guide import Verdict
 from handrail.engine.job import Job, Outcome
+from handrail.engine.probes import Errand
 
 
-def gather(job: Job, outcomes: Sequence[Outcome], spell: Callable[[bytes], list[int]]) -> None:
-    job.absorb_helpers()
+def answer_apart(job: Job, spell: Callable[[bytes], list[int]]) -> Errand:
+    helpers, job.helpers = job.helpers, []
+    yield helpers
+    outcomes = [helper.future.result() for helper in helpers]
+    job.drafter.accepted = sum(each.usage.accepted_draft_tokens for each in outcomes)
+    job.drafter.rejected = sum(each.usage.rejected_draft_tokens for each in outcomes)
+    job.answer.written.discarded_tokens = sum(each.usage.discarded_tokens for each in outcomes)
     guide, found = job.answer.guide, [outcome for outcome in outcomes if outcome.complete]
     if guide is None or len(found) < len(outcomes):
         return

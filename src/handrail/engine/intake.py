@@ -23,15 +23,16 @@ from handrail.text.tokenizer import Tokenizer
 _FOR_ONE_FIELD: dict[str, Any] = {
     **dict.fromkeys(["logprobs", "prompt_logprobs", "prediction"]),
     **dict.fromkeys(["stop", "prefix"], ()),
-    "parallel_fields": False,
+    **dict.fromkeys(["parallel_fields", "confidence"], False),
 }
 
 
 class Intake:
     """Any thread may use it."""
 
-    def __init__(self, tokenizer: Tokenizer, limits: Limits) -> None:
-        self._tokenizer, self._limits = tokenizer, limits
+    def __init__(self, tokenizer: Tokenizer, limits: Limits, *, reasons: bool = False) -> None:
+        """`reasons` says whether the model has markup for thoughts."""
+        self._tokenizer, self._limits, self._reasons = tokenizer, limits, reasons
         self._lexicon = Lexicon(tokenizer)
 
     def check_length(self, prompt: list[int]) -> None:
@@ -68,15 +69,14 @@ class Intake:
         # Where the context is short, a thought and its answer share it evenly.
         room = limit - len(prompt)
         think = min(settings.think or 0, max(room - settings.max_tokens, room // 2))
-        room -= think and think + len(closing(self._tokenizer))
+        room -= think and think + len(closing(self._tokenizer, marked=self._reasons))
         if room < 1:
             raise ContextLengthError(
                 f"The prompt has {len(prompt)} tokens, and leaves no room to think in {limit}."
             )
         budget = min(settings.max_tokens, room)
-        rules = Rules(
-            budget, settings.on_budget == "close", settings.loop_guard, stop_ids, healed_id=healed_id
-        )
+        rules = Rules(budget, settings.on_budget == "close", settings.loop_guard, stop_ids)
+        rules = replace(rules, healed_id=healed_id, keeps_spots=settings.confidence)
         prediction = self._tokenizer.spell(settings.prediction.encode()) if settings.prediction else []
         lexicon, jobs = self._lexicon.without(bias.banned_ids), []
         for sample in range(settings.n):
@@ -93,7 +93,11 @@ class Intake:
                 ) from None
             answer = Answer(settings, budget, guide, stops_for(constraint, settings))
             sampler = Sampler(settings, prompt, bias, stop_ids, sample)
-            thought = Thought.of(settings, think, prompt, bias, sample, self._tokenizer) if think else None
+            thought = None
+            if think:
+                thought = Thought.of(
+                    settings, think, prompt, bias, sample, self._tokenizer, marked=self._reasons
+                )
             jobs.append(job := Job(prompt, settings, sampler, answer, thought, created_at))
             job.drafter = Drafter(prediction)
         if settings.parallel_fields:

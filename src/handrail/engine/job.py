@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from handrail.backends.protocol import Floats
 from handrail.engine.answer import Answer, Step
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
@@ -13,9 +14,9 @@ from handrail.engine.leases import Lease
 from handrail.engine.thought import Thought
 from handrail.errors import HandrailError
 from handrail.options import Settings
-from handrail.sampling.logprobs import Score
+from handrail.sampling.logprobs import Score, model_score
 from handrail.sampling.sampler import Sampler
-from handrail.types import FinishReason, Usage
+from handrail.types import Confidence, FinishReason, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,8 @@ class Outcome:
     shortened: Sequence[str] = ()
     stop_string: str | None = None
     thought: Sequence[Step] = ()
+    drift: float | None = None
+    confidence: Mapping[str, Confidence] | None = None
 
     @property
     def token_ids(self) -> list[int]:
@@ -51,7 +54,7 @@ class Job:
         self.prompt_length = len(prompt)
         #: What is being written now, by which sampler, and where in `tokens` it starts.
         self.part, self.sampler = (thought.answer, thought.sampler) if thought else (answer, sampler)
-        self._part_start = len(prompt)
+        self.part_start = len(prompt)
         self.future: Future[Outcome] = Future()
         self.future.set_running_or_notify_cancel()  # Cancelling goes through `cancelled`, to get a ledger.
         self.cancelled = False
@@ -71,9 +74,15 @@ class Job:
 
         #: Jobs that answer its fields first.
         self.helpers: list[Job] = []
+        #: The errand that it is on, and the jobs of that errand's present wave.
+        self.errand: Iterator[Sequence[Job]] | None = None
+        self.wave: Sequence[Job] = ()
+        #: The job whose errand this one is part of. That job's ledger counts its passes too.
+        self.owner: Job | None = None
+        self.ratings: dict[str, Confidence] | None = None
 
-        #: (submission, place within it): the lower, the older.
-        self.order = (0, 0)
+        #: (submission, place within it, places within waves): the lower, the older.
+        self.order: tuple[int, ...] = (0, 0)
         self.last_pass = -1
         #: Until then, it takes no part in passes that other jobs can use.
         self.rests_until = 0.0
@@ -86,7 +95,20 @@ class Job:
         self.created_at = time.perf_counter() if created_at is None else created_at
         self.started_at: float | None = None
         self.read_at: float | None = None
+        self._last_pass_at: float | None = None
         self.deadline = self.created_at + (settings.timeout or math.inf)
+
+    @property
+    def root(self) -> "Job":
+        return self.owner.root if self.owner else self
+
+    @property
+    def pauses(self) -> bool:
+        """Whether an errand, and not a draw, gives its next token."""
+        guide, settings = self.part.guide, self.settings
+        if guide is None or self.part.ending:
+            return False
+        return settings.particles > 1 or (settings.whole_options and guide.at_options)
 
     @property
     def output_tokens(self) -> int:
@@ -120,21 +142,29 @@ class Job:
     def part_is_done(self) -> bool:
         return self.part.ending is not None and self.read_at is not None and self.unscored is None
 
+    def score(self, position: int, logits: Floats) -> None:
+        """Take the logits before the token that is `unscored`."""
+        if position < self.prompt_length:
+            alternatives = self.settings.prompt_logprobs or 0
+            self.prompt_scores.append(model_score(logits, self.tokens[position], alternatives))
+        else:
+            self.part.score_next(logits)
+
     def follow_part(self) -> None:
         """Bring `tokens` up to date."""
         kept = self.part.review()
-        self._keep(self._part_start + kept)
+        self._keep(self.part_start + kept)
         self.tokens += self.part.written.ids[kept:]
 
     def end_thought(self) -> None:
         assert self.thought is not None
         kept, bridge = self.thought.handover()
-        self._keep(self._part_start + kept)
+        self._keep(self.part_start + kept)
         self.tokens += bridge
         if self.thought.leaves_budget:
             self.answer.extend(self.part.budget - len(self.part))
         self.part.committed = len(self.part)
-        self.part, self.sampler, self._part_start = self.answer, self._answer_sampler, len(self.tokens)
+        self.part, self.sampler, self.part_start = self.answer, self._answer_sampler, len(self.tokens)
 
     def _keep(self, count: int) -> None:
         if count < len(self.tokens):
@@ -148,25 +178,14 @@ class Job:
         self.recomputed_tokens += again
         self.computed_prompt_tokens += len(prompt) - again
         self.reached = max(self.reached, computed.stop)
-        self.forward_passes += 1
+        self.forward_passes += started_at != self._last_pass_at
+        self._last_pass_at = started_at
         if self.started_at is None:
             self.started_at = started_at
         if self.read_at is None and self.reached >= self.prompt_length:
             self.read_at = ended_at
-
-    def absorb_helpers(self) -> None:
-        """Their ledgers become part of this one."""
-        helpers = self.helpers
-        self.reached = max(min(each.reached, self.prompt_length) for each in helpers)
-        computed = sum(each.computed_prompt_tokens + each.recomputed_tokens for each in helpers)
-        self.computed_prompt_tokens = min(computed, self.reached)
-        self.recomputed_tokens = computed - self.computed_prompt_tokens
-        self.forward_passes = max(each.forward_passes for each in helpers)
-        self.started_at = min(filter(None, (each.started_at for each in helpers)), default=None)
-        self.read_at = min(filter(None, (each.read_at for each in helpers)), default=None)
-        self.drafter.accepted = sum(each.drafter.accepted for each in helpers)
-        self.drafter.rejected = sum(each.drafter.rejected for each in helpers)
-        self.answer.written.discarded_tokens = sum(each.answer.written.discarded_tokens for each in helpers)
+        if self.owner:
+            self.owner.record_pass(computed, started_at, ended_at)
 
     def outcome(self, reason: FinishReason, failure: HandrailError | None = None) -> Outcome:
         now, answer, guide = time.perf_counter(), self.answer, self.answer.guide
@@ -194,6 +213,12 @@ class Job:
         shortened = list(guide.shortened) if guide else []
         if guide and complete and (answer.cut or not guide.finished):  # Valid, but it might have gone on.
             shortened = list(dict.fromkeys([*shortened, ""]))
-        return Outcome(
+        outcome = Outcome(
             steps, usage, reason, complete, failure, shortened, answer.cut and answer.cut[1], thought
         )
+        if not self.settings.confidence:
+            return outcome
+        readings = [step.reading for step in steps if step.reading]
+        free = {"": Confidence(math.exp(sum(each.log_share for each in readings)))}
+        ratings = self.ratings or (free if complete and guide is None else {})
+        return replace(outcome, drift=0.0 - sum(each.log_mass for each in readings), confidence=ratings)

@@ -1,12 +1,13 @@
 """The loop: plan, forward, advance. A single request is a batch of one."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from handrail.backends.protocol import Backend, Floats
 from handrail.engine.advance import BadLogitsError, advance, begin
 from handrail.engine.assistant import Assistant
-from handrail.engine.fields import gather
+from handrail.engine.errands import errand_for
 from handrail.engine.job import Job
 from handrail.engine.leases import Leases
 from handrail.engine.scheduler import Load, Plan, Scheduler
@@ -23,8 +24,8 @@ class Engine:
         self._scheduler = Scheduler(backend.limits, Assistant(draft) if draft else None)
         self._cache = self._scheduler.cache
         self.leases = Leases(self._cache)
-        #: For each helper that is not done, the job that waits for it.
-        self._helped: dict[Job, Job] = {}
+        #: Queued jobs that have yet to begin, or to go on after a wave of their errand.
+        self._due = deque[Job]()
 
     @property
     def busy(self) -> bool:
@@ -37,17 +38,19 @@ class Engine:
 
     def add(self, jobs: Sequence[Job]) -> None:
         self.leases.tidy()
-        self._helped |= {helper: job for job in jobs for helper in job.helpers}
-        ready = [each for job in jobs for each in job.helpers or [job]]
-        self._scheduler.add(ready)
-        for job in ready:
-            self._begin(job)
+        self._scheduler.add(jobs)
+        self._due += jobs
+        self._attend()
 
     def step(self) -> None:
         self._expire()
+        self._attend()
         plan = self._scheduler.plan(time.perf_counter())
-        if not plan.batch or (logits := self._forward(plan)) is None:
-            return
+        if plan.batch and (logits := self._forward(plan)) is not None:
+            self._advance(plan, logits)
+        self._attend()
+
+    def _advance(self, plan: Plan, logits: Floats) -> None:
         for job, rows in plan.answering.items():
             branches, started_at = plan.drafts.get(job, []), time.thread_time()
             try:
@@ -57,6 +60,7 @@ class Engine:
                     for branch in branches:
                         self._cache.discard(branch.path, len(branch.tokens))
                 self._cache.discard(job.path, len(job.path) - right)
+                self._next_wave(job)
             except Exception as error:
                 self._finish(job, "error", _explained(error, "Choosing a token"))
                 if isinstance(error, BadLogitsError):
@@ -73,16 +77,33 @@ class Engine:
     def cancel_all(self) -> None:
         for job in self._scheduler:
             self._finish(job, "cancelled", GenerationError("The model was closed before the job finished."))
+        self._attend()
 
-    def _begin(self, job: Job) -> None:
-        try:
-            if job.helpers:
-                gather(job, [helper.future.result() for helper in job.helpers], self._backend.tokenizer.spell)
+    def _attend(self) -> None:
+        while self._due:
+            job = self._due.popleft()
+            outcomes = (each.future.result() for each in job.wave)
+            if failed := next((each for each in outcomes if each.failure), None):
+                self._finish(job, failed.finish_reason, failed.failure)
+                continue
+            try:
+                if not (job.errand or job.helpers):
+                    begin(job)
+                self._next_wave(job)
+            except Exception as error:
+                self._finish(job, "error", _explained(error, "Choosing a token"))
+            else:
+                self._publish(job)
+
+    def _next_wave(self, job: Job) -> None:
+        """Set `job.wave` to the jobs that it must wait for now, if any."""
+        job.wave = ()
+        while errand := job.errand or errand_for(job, self._backend.tokenizer):
+            job.errand, job.wave = errand, next(errand, ())
+            if job.wave:
+                return
+            job.errand = None
             begin(job)
-        except Exception as error:
-            self._finish(job, "error", _explained(error, "Starting the answer"))
-        else:
-            self._publish(job)
 
     def _forward(self, plan: Plan) -> Floats | None:
         started_at = time.perf_counter()
@@ -104,34 +125,39 @@ class Engine:
         return logits
 
     def _publish(self, job: Job) -> None:
-        if job.part_is_done and job.part.ending:
+        if job.part_is_done and job.part.ending and not job.wave:
             self._finish(job, job.part.ending)
-        elif job.read_at and job.part.commit():
+            return
+        if job.read_at and (job.part.commit() or (job.wave and job.thought)):
             job.on_tokens()
+        if job.wave:
+            self._leave(job)
+        for place, helper in enumerate(job.wave):
+            helper.owner, helper.order = job, (*job.order, place)
+            self._scheduler.requeue(helper)
+            self._due.append(helper)
 
     def _expire(self) -> None:
         now = time.perf_counter()
         for job in self._scheduler:
-            if self._helped.get(job, job).cancelled:
+            if (root := job.root).cancelled:
                 self._finish(job, "cancelled", GenerationError("The job was cancelled."))
-            elif now >= job.deadline:
-                late = f"The job passed its timeout of {job.settings.timeout:g} s, which includes waiting."
+            elif now >= root.deadline:
+                late = f"The job passed its timeout of {root.settings.timeout:g} s, which includes waiting."
                 self._finish(job, "timeout", GenerationError(late))
 
     def _finish(self, job: Job, reason: FinishReason, failure: HandrailError | None = None) -> None:
-        if (lease := self._helped.get(job, job).lease) and job.path:
+        self._leave(job)
+        job.errand, job.wave = None, ()
+        job.future.set_result(job.outcome(reason, failure))
+        if (owner := job.owner) and all(each.future.done() for each in reversed(owner.wave)):
+            self._scheduler.requeue(owner)
+            self._due.append(owner)
+
+    def _leave(self, job: Job) -> None:
+        if (lease := job.root.lease) and job.path:
             lease.add(job.path[-1])
         self._scheduler.remove(job)
-        job.future.set_result(job.outcome(reason, failure))
-        if (helped := self._helped.pop(job, None)) and all(each.future.done() for each in helped.helpers):
-            self._scheduler.add([helped])
-            if failed := next(
-                (each.future.result() for each in helped.helpers if each.future.result().failure), None
-            ):
-                helped.absorb_helpers()
-                self._finish(helped, failed.finish_reason, failed.failure)
-            else:
-                self._begin(helped)
 
 
 def _explained(error: Exception, doing: str) -> HandrailError:

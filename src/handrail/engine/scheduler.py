@@ -26,6 +26,7 @@ PATIENT_PASSES = 128
 #: Of a large submission, only this many of the shortest prompts are considered for skipping.
 _CANDIDATES = 8
 _LONG_RUN_TOKENS = 32
+_SHORT_TEXT_TOKENS = 64
 
 
 @dataclass(slots=True)
@@ -88,6 +89,10 @@ class Scheduler:
             job.order = (self._submissions, place)
         self._waiting += jobs
         self._fresh.append((self._passes, sorted(jobs, key=lambda job: job.prompt_length)[:_CANDIDATES]))
+
+    def requeue(self, job: Job) -> None:
+        """For a job that has its `order`."""
+        bisect.insort(self._waiting, job, key=lambda job: job.order)
 
     def remove(self, job: Job) -> None:
         self._release(job)
@@ -154,11 +159,19 @@ class Scheduler:
         overdue = self._passes - self._queue_moved_at >= PATIENT_PASSES
         if len(self._running) >= MAX_RUNNING * (1 + overdue):
             return False
-        _, shared = self.cache.match(job.tokens)
+        cached, shared = self.cache.match(job.tokens)
         # Leave each running job some cells to answer in, so that preemption stays rare.
         reserved = sum(other.unread + min(16, other.part.budget) for other in self._running)
-        fits = len(job.tokens) - shared + reserved <= self.cache.available
-        return fits and (overdue or self.cache.pinned - shared <= self._limits.foreign_tokens)
+        if len(job.tokens) - shared + reserved > self.cache.available:
+            return False
+        bearable, unread = self._limits.foreign_tokens, len(job.tokens) - cached
+        if unread > max(shared, _SHORT_TEXT_TOKENS) and all(
+            o.order[0] == job.order[0] for o in self._running
+        ):
+            # Each token of a new text pays for the others' cells, and only their own caller waits for it.
+            bearable = bearable * _SHORT_TEXT_TOKENS // unread
+        had_a_place = job.root.read_at is not None
+        return overdue or had_a_place or self.cache.pinned - shared <= bearable
 
     def _uncached(self, job: Job) -> int:
         return job.unread if job.path else len(job.tokens) - self.cache.match(job.tokens)[0]
@@ -184,7 +197,7 @@ class Scheduler:
 
     def _draft(self, plan: Plan) -> None:
         batch, limits = plan.batch, self._limits
-        drawing = [job for job in plan.answering if not (job.part.ending or job.unread)]
+        drawing = [job for job in plan.answering if not (job.part.ending or job.unread or job.pauses)]
         assisted = self._assisted(plan, drawing)
         # A pass is spared only if the last of the jobs in it ends sooner.
         reward = limits.pass_cost_tokens / max(1, len(self._running))
@@ -234,4 +247,4 @@ class Scheduler:
     def _preempt(self, job: Job) -> None:
         self._release(job)
         self._running.remove(job)
-        bisect.insort(self._waiting, job, key=lambda job: job.order)
+        self.requeue(job)

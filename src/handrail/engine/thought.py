@@ -1,4 +1,4 @@
-"""What a reasoning model writes before its answer."""
+"""What a model writes freely before its answer."""
 
 from dataclasses import dataclass, replace
 
@@ -10,37 +10,53 @@ from handrail.text.chat import CLOSE_THOUGHT
 from handrail.text.stops import Stops
 from handrail.text.tokenizer import Tokenizer
 
+#: What leads from the thought to the answer, for a model that has no markup for thoughts.
+_BRIDGE = b"\nAnswer:\n"
+
 
 @dataclass(slots=True)
 class Thought:
     answer: Answer
     sampler: Sampler
     tokenizer: Tokenizer
+    marked: bool
     #: Whether the answer may use the tokens that the thought leaves of its budget.
     leaves_budget: bool = False
 
     @classmethod
     def of(
-        cls, settings: Settings, budget: int, prompt: list[int], bias: Bias, sample: int, tokenizer: Tokenizer
+        cls,
+        settings: Settings,
+        budget: int,
+        prompt: list[int],
+        bias: Bias,
+        sample: int,
+        tokenizer: Tokenizer,
+        *,
+        marked: bool,
     ) -> "Thought":
         vocabulary = tokenizer.vocabulary
-        closers = [vocabulary.markup[CLOSE_THOUGHT]] if CLOSE_THOUGHT in vocabulary.markup else []
-        free = replace(settings, min_tokens=0, logits_processor=None)
+        closers = [vocabulary.markup[CLOSE_THOUGHT]] if marked and CLOSE_THOUGHT in vocabulary.markup else []
+        free = replace(settings, min_tokens=0, logits_processor=None, confidence=False)
         sampler = Sampler(free, prompt, bias, vocabulary.stop_ids.union(closers), -1 - sample)
-        return cls(Answer(free, budget, None, Stops([CLOSE_THOUGHT])), sampler, tokenizer)
+        return cls(
+            Answer(free, budget, None, Stops([CLOSE_THOUGHT]) if marked else None), sampler, tokenizer, marked
+        )
 
     def handover(self) -> tuple[int, list[int]]:
         """How many of its tokens the model goes on from, and the tokens that lead on to the answer."""
         written, cut = self.answer.written, self.answer.cut
         if cut is None:
             return len(written) - written.stopped, closing(
-                self.tokenizer, fresh_line=written.text.endswith(b"\n")
+                self.tokenizer, marked=self.marked, fresh_line=written.text.endswith(b"\n")
             )
         past = len(written.text) - cut[0] - len(CLOSE_THOUGHT)
         return len(written), self.tokenizer.spell(b"\n\n"[past:])
 
 
-def closing(tokenizer: Tokenizer, *, fresh_line: bool = False) -> list[int]:
+def closing(tokenizer: Tokenizer, *, marked: bool, fresh_line: bool = False) -> list[int]:
+    if not marked:
+        return tokenizer.spell(b"\n" * (not fresh_line) + _BRIDGE)
     marker = tokenizer.vocabulary.markup.get(CLOSE_THOUGHT)
     middle = tokenizer.spell(CLOSE_THOUGHT.encode()) if marker is None else [marker]
     return [*([] if fresh_line else tokenizer.spell(b"\n")), *middle, *tokenizer.spell(b"\n\n")]

@@ -34,3 +34,10 @@ def draw(ids: NDArray[np.intp], weights: NDArray[np.float64], key: int) -> int:
         bits *= np.uint64(factor)
     uniform = ((bits >> np.uint64(12)).view(np.int64) + 0.5) / 2**52
     return int(ids[(weights / np.log(uniform)).argmin()])
+
+
+def share_out(weights: NDArray[np.float64], count: int, offset: float) -> NDArray[np.intp]:
+    """`count` draws at even steps. Each weight gets its share on average, and is never off by a whole one."""
+    edges, last = np.cumsum(weights), np.flatnonzero(weights)[-1]
+    points = (np.arange(count) + offset) / count * edges[-1]
+    return np.bincount(np.searchsorted(edges, points, "right").clip(max=last), minlength=len(weights))

@@ -36,3 +36,17 @@ def drawn_score(ids: Indices, weights: Weights, token: int, alternatives: int) -
 
 def certain_score(token: int, alternatives: int) -> Score:
     return Score(0.0, ((token, 0.0),)[:alternatives])
+
+
+def log_softmax(logits: NDArray[np.float32], temperature: float = 1) -> NDArray[np.float64]:
+    if (best := logits.max()) == -np.inf:
+        return logits.astype(np.float64)
+    with np.errstate(over="ignore"):
+        scaled = (logits - best).astype(np.float64) / temperature
+    shifted: NDArray[np.float64] = scaled - np.log(np.exp(scaled).sum())
+    return shifted
+
+
+def log_sum(logprobs: NDArray[np.float64]) -> float:
+    best = float(logprobs.max(initial=-np.inf))
+    return best if best == -np.inf else best + float(np.log(np.exp(logprobs - best).sum()))

@@ -1,5 +1,6 @@
 """One job's way from logits to a token: bias, penalties and the user's hook; the mask; truncation; a draw."""
 
+import copy
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -26,13 +27,15 @@ class Sampler:
     ) -> None:
         self._settings, self._bias, self._sample = settings, bias, sample
         self.stop_ids = stop_ids
-        self._seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        self.temperature = settings.temperature
+        self.greedy = settings.temperature == 0 or settings.top_k == 1
+        unseeded = 0 if self.greedy else secrets.randbits(64)
+        self._seed = unseeded if settings.seed is None else settings.seed
         self._prompt_ids = np.unique(np.array(prompt if settings.repetition_penalty != 1 else [], np.intp))
         self._penalises = bool(
             settings.repetition_penalty != 1 or settings.frequency_penalty or settings.presence_penalty
         )
         self.hooked = settings.logits_processor is not None
-        self.greedy = settings.temperature == 0 or settings.top_k == 1
         steps: list[tuple[Callable[[Weights, Any], Indices], float, float]] = [
             (truncation.top_k, settings.top_k, 0),
             (truncation.top_p, settings.top_p, 1),
@@ -45,6 +48,15 @@ class Sampler:
     def truncates(self) -> bool:
         """If not, a legal draw without the mask is as good as one with it."""
         return bool(self._truncations) and not self.greedy
+
+    def warmed(self) -> "Sampler":
+        """The same, but at temperature 1 in place of 0."""
+        other = copy.copy(self)
+        other.temperature, other.greedy = self.temperature or 1, False
+        return other
+
+    def uniform(self, position: int, retry: int) -> float:
+        return (key_for(self._seed, position, retry, self._sample) >> 11) / 2**53
 
     def adjust(self, logits: Logits, answer: Sequence[int]) -> Logits:
         """The logits to draw from. The model's own are left as they are."""
@@ -76,7 +88,7 @@ class Sampler:
     def candidates(self, logits: Logits, mask: Mask) -> tuple[Indices, Weights]:
         """The distribution that a draw above temperature 0 is made from."""
         ids = np.arange(len(logits)) if mask is None else np.flatnonzero(mask)
-        weights = weigh(logits if mask is None else logits[ids], self._settings.temperature)
+        weights = weigh(logits if mask is None else logits[ids], self.temperature)
         for step, value in self._truncations:
             kept = np.sort(step(weights, value))  # So that the lower id wins any later tie.
             ids, weights = ids[kept], weights[kept]

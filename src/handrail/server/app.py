@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from handrail import __version__
 from handrail.server.gate import Gate
+from handrail.server.page import page
 from handrail.server.replies import Reply, json_response
 from handrail.server.service import Service
 from handrail.wire import requests, tokens
@@ -53,6 +54,10 @@ def build_app(service: Service) -> FastAPI:
             "root": model.name,
             "max_model_len": size,
         }
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return page()
 
     @app.get("/v1/models")
     async def models() -> Response:

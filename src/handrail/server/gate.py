@@ -1,8 +1,10 @@
 """What every request passes: the API key, and the log and count of its reply."""
 
+import base64
 import hmac
 import logging
 import time
+from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -37,7 +39,10 @@ class Gate:
                 error = WireError(
                     "Send the API key as 'Authorization: Bearer KEY'.", None, "invalid_api_key", 401
                 )
-                await json_response(error.body(), 401)(scope, receive, noting)
+                response = json_response(error.body(), 401)
+                if scope["path"] == "/":  # A browser then asks for the key, as a password.
+                    response.headers["www-authenticate"] = 'Basic realm="Handrail", charset="UTF-8"'
+                await response(scope, receive, noting)
         finally:
             route = getattr(scope.get("route"), "path", "other")  # Never the client's own path.
             self._service.metrics.count_reply(route, status)
@@ -47,5 +52,10 @@ class Gate:
     def _may_enter(self, scope: Scope) -> bool:
         if (key := self._service.config.api_key) is None or scope["path"] in _OPEN_PATHS:
             return True
-        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        headers = dict(scope["headers"])
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        # A browser adds the password to other sites' requests too, but those cannot have a header of ours.
+        if scheme.lower() == b"basic" and (scope["path"] == "/" or b"x-handrail-page" in headers):
+            with suppress(ValueError):
+                return hmac.compare_digest(base64.b64decode(given).partition(b":")[2], key.encode())
         return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), key.encode())

@@ -51,8 +51,6 @@ class Prompter:
         return native_form(self._template, self.tokenizer.vocabulary) if self._template else None
 
     def ids(self, prompt: Prompt, system: str | None = None, think: int | None = None) -> list[int]:
-        if think and not self.reasons:
-            raise OptionError("think needs a reasoning model, whose chat template knows <think>.")
         if isinstance(prompt, str):
             require_text(prompt, "The prompt")
             if self._template is None and not system:
@@ -108,7 +106,7 @@ class Prompter:
         rendered = self._template.render(self._hide([*messages]), enable_thinking=bool(think), **variables)
         _limit(len(self._reveal(rendered)) if variables else 0, "The prompt with its tools")
         is_open = rendered.rstrip().endswith(OPEN_THOUGHT)
-        if think and not is_open:
+        if think and self.reasons and not is_open:
             rendered += f"{OPEN_THOUGHT}\n"
         elif think == 0 and is_open:
             rendered += f"\n{CLOSE_THOUGHT}\n\n"
@@ -159,6 +157,19 @@ def about(text: str, question: Prompt) -> str:
         raise InputError(f"A question about a text must be a string, not {type(question).__name__}.")
     require_text(question, "The question")
     return f"{text}\n\n{question}"
+
+
+def with_note(prompt: Prompt, note: str) -> Prompt | None:
+    """After the user's last words, so that what comes before is still shared. None for a raw prompt."""
+    if isinstance(prompt, str):
+        require_text(prompt, "The prompt")
+        return f"{prompt}\n\n{note}"
+    if not (isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping)):
+        return None
+    messages = [_checked(message, n) for n, message in enumerate(prompt)]
+    if messages[-1]["role"] != "user":
+        return [*messages, {"role": "user", "content": note}]
+    return [*messages[:-1], {"role": "user", "content": f"{messages[-1]['content']}\n\n{note}"}]
 
 
 def require_text(text: object, name: str, *, may_be_blank: bool = False) -> None:

@@ -1,6 +1,7 @@
 """The tokens of an answer so far."""
 
 import bisect
+import copy
 
 
 class Written:
@@ -17,6 +18,12 @@ class Written:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def fork(self) -> "Written":
+        other = copy.copy(self)
+        other.ids, other.forced = self.ids.copy(), self.forced.copy()
+        other.text, other.offsets = self.text.copy(), self.offsets.copy()
+        return other
 
     def add(self, token: int, data: bytes, *, forced: bool = False) -> None:
         self.ids.append(token)
@@ -40,6 +47,9 @@ class Written:
     def tokens_before(self, offset: int) -> int:
         """How many tokens lie wholly before this byte."""
         return bisect.bisect_right(self.offsets, offset) - 1
+
+    def count_as_new(self, start: int) -> None:
+        self._fewest = start
 
     def take_unchanged(self) -> int:
         """How many tokens have stayed as they were at the last call."""

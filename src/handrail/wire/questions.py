@@ -1,7 +1,7 @@
 """Questions as files give them, and their answers as rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from handrail.api.ask import Ask
@@ -25,6 +25,8 @@ class Question:
     #: The question, or why it cannot be asked.
     ask: Ask[Any] | InputError
     system: str | None = None
+    #: For each field, the values that count as right.
+    gold: Mapping[str, list[Any]] = field(default_factory=dict)
 
     @property
     def samples(self) -> int:
@@ -49,6 +51,7 @@ def parse_questions(data: Any, options: Mapping[str, Any], system: str | None = 
     for number, entry in enumerate(data, 1):
         entry = {"prompt": entry} if isinstance(entry, str) else entry
         id_: str | int = f"q{number}"
+        gold = _gold(entry)
         try:
             if not isinstance(entry, dict):
                 raise InputError("A question is an object with a 'prompt', or just the prompt's text.")
@@ -56,9 +59,9 @@ def parse_questions(data: Any, options: Mapping[str, Any], system: str | None = 
             if id_ in seen:
                 raise InputError("An earlier question has the same id.")
             seen.add(id_)
-            questions.append(Question(id_, _ask(entry, options), _system(entry.get("system", system))))
+            questions.append(Question(id_, _ask(entry, options), _system(entry.get("system", system)), gold))
         except InputError as error:
-            questions.append(Question(id_, error))
+            questions.append(Question(id_, error, gold=gold))
     return questions
 
 
@@ -121,6 +124,13 @@ def _options(entry: Mapping[str, Any]) -> dict[str, Any]:
     refuse_unknown(nested, _OPTIONS, "option")
     options = {**nested, **{name: entry[name] for name in _OPTIONS if name in entry}}
     return {name: bias_from_json(value) if name == "logit_bias" else value for name, value in options.items()}
+
+
+def _gold(entry: Any) -> dict[str, list[Any]]:
+    """A value that is no list is the only right one. Gold that is no object is for the whole answer, ""."""
+    gold = entry.get("gold") if isinstance(entry, dict) else None
+    fields = gold if isinstance(gold, dict) else {} if gold is None else {"": gold}
+    return {str(name): value if isinstance(value, list) else [value] for name, value in fields.items()}
 
 
 def _system(value: Any) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from handrail.types import Alternative, Result, Token
-from handrail.wire.rows import usage_row
+from handrail.wire.rows import confidence_row, reading_row, usage_row
 from handrail.wire.served import Json
 
 
@@ -18,7 +18,7 @@ def logprob_entry(token: Token) -> Json:
         for each in token.top
     ]
     own = {"token": token.text, "logprob": token.logprob, "bytes": list(token.bytes), "id": token.id}
-    return own | {"forced": token.forced, "top_logprobs": top}
+    return own | {"forced": token.forced, "top_logprobs": top, **reading_row(token)}
 
 
 def ledger(result: Result[Any], *, shortened: bool = True) -> Json:
@@ -27,6 +27,7 @@ def ledger(result: Result[Any], *, shortened: bool = True) -> Json:
         "shortened": result.shortened if shortened else [],
         "stop_string": result.stop_string,
         "error": result.error,
+        **confidence_row(result),
     }
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from handrail.options import MAX_ALTERNATIVES
+from handrail.options import MAX_ALTERNATIVES, MAX_PARTICLES
 
 MAX_CHOICES = 128
 MAX_TOOLS = 128
@@ -179,6 +179,12 @@ class Generation(Body):
     post_sampling_probs: bool = False
     loop_guard: bool = True
     parallel_fields: bool = False
+    confidence: bool = False
+    particles: Annotated[int, Field(ge=1, le=MAX_PARTICLES)] | None = None
+    whole_options: bool | None = None
+    describe_schema: bool | None = None
+    careful: bool = False
+    think: Annotated[int, Field(ge=0, le=1 << 30)] | None = None
 
     structured_outputs: StructuredOutputs = StructuredOutputs()
     guided_json: Schema | str | None = None

@@ -23,11 +23,31 @@ def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> d
         row["sample"] = result.sample
     if result.usage.thinking_tokens:
         row["thinking"] = result.thinking
-    if any(token.logprob is not None for token in result.tokens):
+    row |= confidence_row(result)
+    if any(token.logprob is not None or token.legal_mass is not None for token in result.tokens):
         row["tokens"] = list(map(token_row, result.tokens))
     if result.prompt_logprobs is not None:
         row["prompt_logprobs"] = list(map(token_row, result.prompt_logprobs))
     return row
+
+
+def confidence_row(result: Result[Any]) -> dict[str, Any]:
+    """Empty unless it was asked for. Options are lists, because their values need not be strings."""
+    if result.confidence is None:
+        return {}
+    options = {
+        pointer: [{"value": value, "probability": chance} for value, chance in rating.options.items()]
+        for pointer, rating in result.confidence.items()
+        if rating.options
+    }
+    confidence = {pointer: float(rating) for pointer, rating in result.confidence.items()}
+    return {"drift": result.drift, "confidence": confidence, "options": options}
+
+
+def reading_row(token: Token) -> dict[str, Any]:
+    if token.legal_mass is None:
+        return {}
+    return {"legal_mass": token.legal_mass, "wanted": token.wanted and token_row(token.wanted)}
 
 
 def usage_row(usage: Usage) -> dict[str, float]:
@@ -37,7 +57,7 @@ def usage_row(usage: Usage) -> dict[str, float]:
 def token_row(token: Token | Alternative) -> dict[str, Any]:
     row = {"id": token.id, "bytes": list(token.bytes), "text": token.text, "logprob": token.logprob}
     if isinstance(token, Token):
-        row |= {"top": list(map(token_row, token.top)), "forced": token.forced}
+        row |= {"top": list(map(token_row, token.top)), "forced": token.forced, **reading_row(token)}
     return row
 
 

@@ -42,6 +42,12 @@ def options_of(request: Generation, served: Served) -> Options:
         "logprobs_mode": "sampled" if sampled else "model",
         "parallel_fields": request.parallel_fields,
         "loop_guard": request.loop_guard,
+        "confidence": request.confidence,
+        "particles": request.particles,
+        "whole_options": request.whole_options,
+        "describe_schema": request.describe_schema,
+        "careful": request.careful,
+        "think": request.think,
     }
 
 

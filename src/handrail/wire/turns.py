@@ -10,8 +10,9 @@ from handrail.api.ask import Ask
 from handrail.api.jobs import Job
 from handrail.constraints.calls import compile_calls
 from handrail.constraints.compiler import Constraint
+from handrail.constraints.wording import describe
 from handrail.errors import BudgetError, HandrailError
-from handrail.options import Options
+from handrail.options import Options, Settings
 from handrail.text.calls import CallSplitter
 from handrail.text.chat import CLOSE_THOUGHT, OPEN_THOUGHT
 from handrail.text.prompts import Prompter
@@ -87,11 +88,16 @@ def turn_of(
         ids = prompt_of(
             desk.prompter, messages, toolbox.functions if tools else (), native is not None, think
         )
-        changed: Options = {"think": think, "max_tokens": max_tokens}
+        changed: Options = {"think": think, "max_tokens": max_tokens, "describe_schema": False}
         return desk.prepare(Ask(ids, whole, **options | changed), ids), ids
 
     try:
-        if (total := options.get("max_tokens")) is None:
+        total, think = options.get("max_tokens"), options.get("think")
+        if answer and Settings.of(options | {"max_tokens": total or served.max_tokens}).describe_schema:
+            messages = _with_note(messages, describe(answer))
+        if think is not None:
+            prepared, ids = jobs(think, total or served.max_tokens)
+        elif total is None:
             prepared, ids = jobs(int(2 * share * served.max_tokens), served.max_tokens)
         else:
             prepared, ids = _sharing(jobs, total, share, options.get("min_tokens") or 1)
@@ -133,6 +139,13 @@ def text_of(content: str | Sequence[TextPart] | None, joint: str = "\n") -> str:
     return joint.join(part.text or part.refusal or "" for part in content)
 
 
+def _with_note(messages: Sequence[Message], note: str) -> Sequence[Message]:
+    *earlier, last = messages
+    if not note or last.role != "user":
+        return [*messages, Message(role="user", content=note)] if note else messages
+    return [*earlier, last.model_copy(update={"content": f"{text_of(last.content)}\n\n{note}"})]
+
+
 def _sharing(
     jobs: Callable[[int, int], tuple[list[Job[Any]], list[int]]], total: int, share: float, least: int
 ) -> tuple[list[Job[Any]], list[int]]:
@@ -154,7 +167,9 @@ def _thinking_share(prompter: Prompter, effort: Effort | None) -> float:
     if prompter.reasons:
         return _THINKING_SHARES.get(effort, _THINKING_SHARES[None])
     if effort not in (None, "none"):
-        raise unsupported("reasoning_effort", "This model's chat template knows no thinking. Leave it out.")
+        raise unsupported(
+            "reasoning_effort", "This model's chat template knows no thinking. Send think instead."
+        )
     return 0
 
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from handrail.constraints import loops
-from handrail.constraints.position import Measure, Position
+from handrail.constraints.position import Listing, Measure, Position
 from handrail.constraints.schemas import closing
 from handrail.constraints.schemas.endings import TRIES, Finder, Piece
 from handrail.constraints.schemas.frames import Frame
 from handrail.constraints.schemas.scalars import NUMBER_BYTES, QUOTE, Scalar
-from handrail.constraints.schemas.shapes import Array, Object, Shape, String
+from handrail.constraints.schemas.shapes import Array, Literals, Object, Shape, String
+from handrail.constraints.texts import starting_with
 
 if TYPE_CHECKING:
     from handrail.constraints.schemas.schema import Schema
@@ -126,6 +127,23 @@ class JsonPosition(Position):
         in_value = self._phase is Phase.VALUE and not self._ends_number(wanted)
         return frame.child_pointer if in_value else frame.pointer
 
+    def owner(self, byte: int) -> str:
+        if self._frame and self._before_first_item and byte != ord("]"):
+            return self._frame.child_pointer
+        return self.pointer(byte)
+
+    def listing(self, most: int) -> Listing | None:
+        if self._phase is not Phase.VALUE and not self._before_first_item:
+            return None
+        raw = self._scalar.raw if self._scalar else b""
+        shapes = [shape for shape, _ in self._scalar.live] if self._scalar else self._shapes()
+        texts = set[bytes]()
+        for shape in shapes:
+            if not isinstance(shape, Literals) or len(span := starting_with(shape.texts, raw)) > most:
+                return None
+            texts.update(shape.texts[span.start : span.stop])
+        return Listing(sorted(texts), True, self._due, len(raw)) if 0 < len(texts) <= most else None
+
     def decided_by(self, byte: int) -> list[str]:
         frame, scalar = self._frame, self._scalar
         if self._due or self._phase in (Phase.KEY, Phase.DONE):
@@ -178,12 +196,19 @@ class JsonPosition(Position):
         named = any(key in shape.order for shape in frame.shapes for key in shape.following(frame.given))
         return named or any(not shape.closed and not shape.order for shape in frame.shapes)
 
-    def _begin_value(self, byte: int) -> "JsonPosition | None":
-        schema, frame = self._schema, self._frame
-        nodes = frame.nodes if frame else [schema.root]
-        shapes = (
+    @property
+    def _before_first_item(self) -> bool:
+        return self._phase is Phase.OPENED and self._frame is not None and self._frame.is_array
+
+    def _shapes(self) -> Sequence[Shape]:
+        """Those that the next value may have."""
+        nodes = self._frame.nodes if self._frame else [self._schema.root]
+        return (
             nodes[0].shapes if len(nodes) == 1 else tuple(dict.fromkeys(s for n in nodes for s in n.shapes))
         )
+
+    def _begin_value(self, byte: int) -> "JsonPosition | None":
+        schema, frame, shapes = self._schema, self._frame, self._shapes()
         if byte not in b"[{":
             scalar = Scalar.start(shapes, byte)
             return scalar and JsonPosition(schema, frame, Phase.VALUE, scalar)

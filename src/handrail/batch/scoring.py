@@ -1,0 +1,74 @@
+"""Field accuracy, against the `gold` that questions carry."""
+
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from handrail.batch.records import Record
+
+#: Stands for an answer that failed, or a field that it lacks. It equals no gold.
+MISSING = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    right: bool
+    null_is_right: bool
+
+
+def marks(gold: Mapping[str, Sequence[Any]], value: Any) -> dict[str, Mark]:
+    """Case and outer spaces are ignored, and lists are sets. A name that starts with / is a JSON Pointer."""
+    return {
+        name: Mark(_plain(_field(value, name)) in map(_plain, accepted), None in accepted)
+        for name, accepted in gold.items()
+    }
+
+
+@dataclass(slots=True)
+class Score:
+    fields: int = 0
+    right: int = 0
+    #: The same for the fields whose gold is not null.
+    stated: int = 0
+    stated_right: int = 0
+
+    def add(self, mark: Mark) -> None:
+        self.fields += 1
+        self.right += mark.right
+        self.stated += not mark.null_is_right
+        self.stated_right += mark.right and not mark.null_is_right
+
+    def add_record(self, record: Record, answers: Sequence[Mapping[str, Any]]) -> None:
+        questions = [each for each in record.questions for _ in range(1 if record.fault else each.samples)]
+        for question, answer in zip(questions, answers, strict=True):
+            for mark in marks(question.gold, MISSING if answer["error"] else answer["value"]).values():
+                self.add(mark)
+
+    def summary(self) -> str:
+        text = f"Field accuracy: {self.right / self.fields:.3f} on {self.fields} fields"
+        if self.stated:
+            text += f"; {self.stated_right / self.stated:.3f} on the {self.stated} whose gold is not null"
+        return f"{text}. Null everywhere would score {1 - self.stated / self.fields:.3f}."
+
+
+def _field(value: Any, name: str) -> Any:
+    is_pointer = name[:1] in ("", "/") and not (isinstance(value, dict) and name in value)
+    keys = (
+        [key.replace("~1", "/").replace("~0", "~") for key in name.split("/")[1:]] if is_pointer else [name]
+    )
+    for key in keys:
+        members = {str(n): item for n, item in enumerate(value)} if isinstance(value, list) else value
+        value = members.get(key, MISSING) if isinstance(members, dict) else MISSING
+    return value
+
+
+def _plain(value: Any) -> Hashable:
+    if isinstance(value, list):
+        return frozenset(map(_plain, value))
+    if isinstance(value, dict):
+        return "object", frozenset((key, _plain(member)) for key, member in value.items())
+    if isinstance(value, bool):  # Or it would equal a number.
+        return "boolean", json.dumps(value)
+    plain: Hashable = value.strip().casefold() if isinstance(value, str) else value
+    return plain

@@ -1,0 +1,43 @@
+"""Which tokens of a finished answer make up which of its values."""
+
+from dataclasses import dataclass
+
+from handrail.constraints.position import Position
+from handrail.text.written import Written
+
+
+@dataclass(slots=True)
+class Field:
+    tokens: range
+    #: The place before its first byte, and the bytes of its first token that come before that.
+    start: Position
+    lead: bytes
+    has_members: bool = False
+
+
+def fields_of(start: Position, written: Written) -> dict[str, Field]:
+    """By JSON Pointer, in order. A container spans its members. Text that is not JSON is one value, ""."""
+    fields = {"": Field(range(len(written)), start, b"")}
+    position, last_owner, after_digit = start, "", False
+    for index in range(len(written)):
+        piece = written.piece(index)
+        for count, byte in enumerate(piece):
+            owner = position.owner(byte)
+            if owner not in fields and byte != ord(":"):
+                for each in _around(owner):
+                    fields.setdefault(each, Field(range(index, index), position, piece[:count]))
+                    fields[each].has_members |= each != owner
+            # The token after a number decides that it ends.
+            for each in {*_around(owner), *_around(last_owner if after_digit else owner)} & fields.keys():
+                span = fields[each].tokens
+                fields[each].tokens = range(span.start, max(span.stop, index + 1))
+            if (after := position.step(byte)) is None:
+                return fields
+            position, last_owner, after_digit = after, owner, byte in b"0123456789"
+    return fields
+
+
+def _around(pointer: str) -> list[str]:
+    """The pointer, after those of its containers."""
+    parts = pointer.split("/")
+    return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]

@@ -1,0 +1,67 @@
+"""The options of an enum or a choice, spelled in tokens, so that each can be scored as a whole."""
+
+import itertools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handrail.constraints.lexicon import Lexicon
+from handrail.constraints.position import Lock, Position
+
+#: With more, tokens are chosen one by one until so few options are left.
+MAX_OPTIONS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """It is written as `tokens`, and then any one of `ends`."""
+
+    value: Any
+    #: Its bytes, from the start of its first token.
+    data: bytes
+    tokens: tuple[int, ...]
+    ends: NDArray[np.intp]
+
+
+@dataclass(frozen=True, slots=True)
+class Lister:
+    lexicon: Lexicon
+    lock: Lock
+    stop_ids: frozenset[int]
+
+    def must_choose(self, position: Position) -> bool:
+        """Whether one of several listed values comes next. After "[", the list might end instead."""
+        with self.lock:
+            if (listing := position.listing(MAX_OPTIONS)) is None or len(listing.texts) < 2:
+                return False
+            return not listing.is_json or bool(listing.begun) or position.step(ord("]")) is None
+
+    def options(self, position: Position, lead: bytes = b"") -> list[Option]:
+        """The valid ones, if a listed value comes next. `lead` is the text since the last token began."""
+        with self.lock:
+            if (listing := position.listing(MAX_OPTIONS)) is None:
+                return []
+            texts = [text for text in listing.texts if _leads_on(position.feed(listing.rest_of(text)))]
+        lexicon, options = self.lexicon, []
+        # "1" is whole only if the value ends there, and then "10" must be held to the same.
+        must_end = any(longer.startswith(text) for text, longer in itertools.pairwise(texts))
+        closers = [lexicon.ids_starting_with(byte) for byte in (b",", b"]", b"}") if listing.is_json]
+        afterwards = np.concatenate([np.array(sorted(self.stop_ids), np.intp), *closers])
+        for text in texts:
+            tokens = lexicon.natural_spelling(data := lead + listing.rest_of(text))
+            if data and not tokens:
+                continue
+            value = json.loads(text) if listing.is_json else text.decode()
+            if listing.is_json and isinstance(value, str):  # The closing quote merges with what follows.
+                ends = lexicon.ids_starting_with(lexicon.pieces[tokens.pop()])
+            else:
+                ends = afterwards if must_end or not tokens else np.array([tokens.pop()], np.intp)
+            options.append(Option(value, data, tuple(tokens), ends))
+        return options
+
+
+def _leads_on(position: Position | None) -> bool:
+    return position is not None and position.ending() is not None

@@ -1,0 +1,20 @@
+"""What a job needs other jobs for before it can go on."""
+
+from handrail.engine.fields import answer_apart
+from handrail.engine.job import Job
+from handrail.engine.particles import Swarm
+from handrail.engine.probes import Errand
+from handrail.engine.ratings import rate
+from handrail.engine.weighing import pick
+from handrail.text.tokenizer import Tokenizer
+
+
+def errand_for(job: Job, tokenizer: Tokenizer) -> Errand | None:
+    if job.helpers:
+        return answer_apart(job, tokenizer.spell)
+    if (guide := job.part.guide) is None or job.read_at is None:  # A queued job is to cost little memory.
+        return None
+    if job.pauses:
+        return Swarm(job, tokenizer.vocabulary).waves() if job.settings.particles > 1 else pick(job, guide)
+    unrated = job.settings.confidence and job.ratings is None and job.part_is_done
+    return rate(job, guide) if unrated and (guide.complete or job.part.cut) else None
