@@ -59,9 +59,10 @@ class Spy:
         return sum(map(len, self.passes))
 
 
-def job_for(backend, prompt, constraint=None, **options):
+def job_for(backend, prompt, constraint=None, basis=None, **options):
     constraint = constraint and handrail.compile(constraint)
-    return Intake(backend.tokenizer, backend.limits).jobs(list(prompt), constraint, Settings(**options))[0]
+    intake = Intake(backend.tokenizer, backend.limits)
+    return intake.jobs(list(prompt), constraint, Settings(**options), basis=basis)[0]
 
 
 def run(engine, jobs):

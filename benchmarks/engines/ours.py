@@ -22,6 +22,9 @@ class _Call:
     def _render(self, ask: handrail.Ask[Any]) -> list[int]:
         return list(ask.prompt)  # type: ignore[arg-type]
 
+    def _basis(self, ask: handrail.Ask[Any]) -> None:
+        return None
+
 
 def answer(model: handrail.Model, task: Task, options: dict[str, Any]) -> list[Reply]:
     results = []

@@ -25,7 +25,7 @@ MAX_PREDICTION_CHARACTERS = 200_000
 MAX_SAMPLES = 1024
 MAX_PARTICLES = 256
 #: What `careful` turns on: the combination that scored best in docs/accuracy.md.
-CAREFUL: dict[str, Any] = {"whole_options": True, "describe_schema": True}
+CAREFUL: dict[str, Any] = {"whole_options": True, "grounded": True}
 #: A bias this low is a ban.
 BAN = -100
 
@@ -65,6 +65,7 @@ class SingleOptions(TypedDict, total=False):
     particles: int | None
     whole_options: bool | None
     describe_schema: bool | None
+    grounded: bool | None
     careful: bool | None
 
 
@@ -130,6 +131,7 @@ class Settings:
     particles: int = 1
     whole_options: bool = False
     describe_schema: bool = False
+    grounded: bool = False
     careful: bool = False
 
     def __post_init__(self) -> None:
@@ -153,9 +155,11 @@ class Settings:
         if (
             self.logprobs is not None
             and self.logprobs_mode == "sampled"
-            and (self.particles > 1 or self.whole_options)
+            and (self.particles > 1 or self.whole_options or self.grounded)
         ):
-            raise OptionError("With particles, whole_options or careful, logprobs_mode must be 'model'.")
+            raise OptionError(
+                "With particles, whole_options, grounded or careful, logprobs_mode must be 'model'."
+            )
         if (text := self.prediction) is not None and not (
             isinstance(text, str) and len(text) <= MAX_PREDICTION_CHARACTERS and _is_unicode(text)
         ):

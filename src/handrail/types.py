@@ -95,6 +95,8 @@ class Result(Generic[T_co]):
     #: Under `confidence`: how far the constraint pushed the model, in nats, and each value's probability.
     drift: float | None = None
     confidence: Mapping[str, Confidence] | None = None
+    #: Under `grounded`: by JSON Pointer, what the model first wrote where the answer now has null.
+    unsupported: Mapping[str, Any] = field(default_factory=dict)
     _value: object = field(default=None, repr=False)
     _failure: HandrailError | None = field(default=None, repr=False, compare=False)
 

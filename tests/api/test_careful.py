@@ -84,12 +84,12 @@ def test_a_description_cannot_smuggle_in_a_special_token(smol):
 def test_a_raw_prompt_is_left_as_it_is(model):
     with pytest.raises(handrail.OptionError, match="raw prompt"):
         model.ask(Raw("Hi"), bool, describe_schema=True)
-    assert prompt_of(model, Raw("Hi"), bool, careful=True) == prompt_of(model, Raw("Hi"), bool)
 
 
 def test_careful_turns_options_on_and_those_given_win(model):
     careful, spelled_out = (
-        model.ask("Go.", Order, max_tokens=99, **each) for each in ({"careful": True}, CAREFUL)
+        model.context("A text.").ask("Go.", Order, max_tokens=99, **each)
+        for each in ({"careful": True}, CAREFUL)
     )
     assert careful.tokens == spelled_out.tokens
     assert not Ask("Go.", careful=True, whole_options=False)._settings.whole_options

@@ -15,6 +15,7 @@ import handrail
 from handrail import Ask, Choice, Regex
 from handrail.backends.protocol import Limits
 from handrail.backends.random import RandomBackend
+from handrail.engine.evidence import Basis
 from handrail.engine.loop import Engine
 from tests.helpers import Spy, computed, job_for, record, run
 from tests.scripted import START, Chain, model_of
@@ -78,7 +79,7 @@ def test_they_share_the_prompt_and_the_passes_and_the_ledger_counts_the_rest():
 
 
 SCHEMA = record(
-    name={"type": "string"},
+    name={"type": ["string", "null"]},
     size={"enum": [1, 10, "s", "sm", None]},
     tags={"type": "array", "items": {"enum": ["a", "b", True]}, "uniqueItems": True},
     step={"type": "integer", "multipleOf": 7},
@@ -88,6 +89,8 @@ SPEC = st.fixed_dictionaries(
         "particles": st.sampled_from([1, 1, 3]),
         "whole_options": st.booleans(),
         "confidence": st.booleans(),
+        "grounded": st.booleans(),
+        "basis": st.just(Basis("a text", [1, 2, 4])),
         "temperature": st.sampled_from([0, 1]),
         "seed": st.integers(0, 99),
         "max_tokens": st.integers(52, 70),

@@ -61,9 +61,9 @@ class Ask(Generic[T_co]):
             return self.prompt
         if not (note := describe(compile(self.constraint))):
             return self.prompt
-        if (worded := with_note(self.prompt, note)) is None and not self._settings.careful:
+        if (worded := with_note(self.prompt, note)) is None:
             raise OptionError("describe_schema needs a question or messages. A raw prompt is left as it is.")
-        return worded or self.prompt
+        return worded
 
     def __repr__(self) -> str:
         return f"Ask(id={self.id!r})"  # Without the prompt, which must stay out of logs.

@@ -9,10 +9,11 @@ from handrail.api.jobs import Job
 from handrail.api.results import refusal
 from handrail.backends.protocol import Backend
 from handrail.constraints.compiler import compile
+from handrail.engine.evidence import Basis
 from handrail.engine.intake import Intake
 from handrail.engine.leases import Lease
 from handrail.engine.runner import Runner
-from handrail.errors import ClosedError, GenerationError, HandrailError, InputError
+from handrail.errors import ClosedError, GenerationError, HandrailError, InputError, OptionError
 from handrail.text.prompts import Prompter
 from handrail.types import Result
 
@@ -29,6 +30,8 @@ class Source(Protocol):
     _lease: Lease | None
 
     def _render(self, ask: Ask[Any]) -> list[int]: ...
+
+    def _basis(self, ask: Ask[Any]) -> Basis | None: ...
 
 
 class Desk:
@@ -48,7 +51,12 @@ class Desk:
         ids, lease = (source, None) if isinstance(source, list) else (source._render(ask), source._lease)
         self.intake.check_length(ids)  # Before compiling, which may be slow.
         constraint = None if ask.constraint is None else compile(ask.constraint)
-        works = self.intake.jobs(ids, constraint, ask._settings, created_at)
+        settings, basis = ask._settings, None
+        if (settings.grounded or settings.confidence) and not isinstance(source, list):
+            basis = source._basis(ask)
+        if settings.grounded and basis is None and not settings.careful:
+            raise OptionError("grounded needs a text that the question is about: use a context, or /v1/ask.")
+        works = self.intake.jobs(ids, constraint, settings, created_at, basis)
         for work in works:
             work.lease = lease
         return [

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from handrail.api.ask import Ask, Textual, Typed
@@ -12,6 +13,7 @@ from handrail.api.jobs import Job
 from handrail.api.streams import Stream, Streams
 from handrail.api.tokenizer import Tokenizer
 from handrail.backends.protocol import Backend
+from handrail.engine.evidence import Basis
 from handrail.engine.leases import Lease
 from handrail.errors import InputError, OptionError
 from handrail.options import SingleOptions
@@ -31,6 +33,9 @@ class _Askable(ABC):
 
     @abstractmethod
     def _render(self, ask: Ask[Any]) -> list[int]: ...
+
+    def _basis(self, ask: Ask[Any]) -> Basis | None:
+        return None
 
     @overload
     def ask(self, prompt: Prompt, constraint: Typed[T], **options: Unpack[AskOptions]) -> Result[T]: ...
@@ -162,6 +167,13 @@ class Context(_Askable):
 
     def _render(self, ask: Ask[Any]) -> list[int]:
         return self._desk.prompter.ids(about(self._text, ask._worded()), self._system, ask._settings.think)
+
+    def _basis(self, ask: Ask[Any]) -> Basis:
+        return Basis(self._folded, self._desk.prompter.ids(ask._worded(), self._system, ask._settings.think))
+
+    @cached_property
+    def _folded(self) -> str:
+        return self._text.casefold()
 
 
 class Model(_Askable):

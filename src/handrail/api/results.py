@@ -61,6 +61,7 @@ def result_of(
         finish_reason=reason,
         shortened=list(outcome.shortened) if constraint else [],
         stop_string=outcome.stop_string,
+        unsupported=dict(outcome.unsupported),
         drift=outcome.drift,
         confidence=outcome.confidence,
         _value=None if failure else value,

@@ -64,6 +64,8 @@ def _fields(answer: Row) -> Table:
     for pointer, chance in answer["confidence"].items():
         options = answer["options"].get(pointer, [])[:_OPTIONS_SHOWN]
         note = ", ".join(f"{_quoted(each['value'])} {each['probability']:.2f}" for each in options)
+        if pointer in answer.get("unsupported", ()):
+            note = f"the text does not support {_quoted(answer['unsupported'][pointer])}"
         note = "shortened by the engine" if pointer in answer["shortened"] else note
         table.add_row(
             "", Text(f"{chance:.2f}", _colour(chance)), Text(harmless(pointer or "answer")), Text(note, "dim")

@@ -126,6 +126,7 @@ class AnswerFlags:
         bool | None, _accuracy("Add each field's probability, and the drift.", "--confidence")
     ] = None
     whole_options: Annotated[bool | None, _accuracy("Score an enum's options by their whole text.")] = None
+    grounded: Annotated[bool | None, _accuracy("Favour what the text supports, and else null.")] = None
     describe_schema: Annotated[bool | None, _accuracy("Describe the constraint in the prompt.")] = None
     particles: Annotated[int | None, _accuracy("Sample without the mask's distortion, with so many.")] = None
     temperature: Annotated[float | None, _sampling("0 takes the likeliest token.", show_default="0")] = None

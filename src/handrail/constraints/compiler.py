@@ -69,6 +69,10 @@ class Compiled:
         return self.schema is not None
 
     @property
+    def may_hold_null(self) -> bool:
+        return self.is_json and "null" in self.lark
+
+    @property
     def has_json(self) -> bool:
         return self.is_json or any(part.is_json for part in self.parts)
 

@@ -140,6 +140,15 @@ class Guide:
         with self._lock:
             return fields_of(self._start, self.written)
 
+    def takes_null(self, field: Field) -> bool:
+        with self._lock:
+            places = (field.start.feed(spelled) for spelled in (b" null", b"null"))
+            return any(place is not None and place.ending() is not None for place in places)
+
+    def end(self) -> None:
+        """Add nothing more to an answer that is complete."""
+        self._ended = self.complete
+
     @property
     def at_options(self) -> bool:
         settled = self._healing or self._held[0] == len(self.written)

@@ -1,22 +1,17 @@
 """One answer while it is written: its tokens, their scores, its end, and how much of it is final."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from handrail.backends.protocol import Floats
 from handrail.constraints.guide import Guide
-from handrail.constraints.listing import Option
 from handrail.engine.readings import Reading, read
+from handrail.engine.scales import Scales
 from handrail.options import Settings
 from handrail.sampling.logprobs import Score, certain_score, model_score
 from handrail.text.stops import Stops
 from handrail.text.written import Written
 from handrail.types import FinishReason
-
-#: Each option of a listed value, with its probability.
-Shares: TypeAlias = Sequence[tuple[Option, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +39,7 @@ class Answer:
         self.logits: list[Floats] | None = None
         self._readings: dict[int, Reading] | None = {} if settings.confidence else None
         #: By the places at which an option was picked.
-        self.weighed: dict[int, Shares] = {}
+        self.weighed: dict[int, Scales] = {}
         self._rows_seen = 0
         self.committed = 0
         #: Set once the answer is whole.

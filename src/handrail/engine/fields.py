@@ -4,9 +4,9 @@ It does so under its own guide, token by token. So the budget and every rule bet
 one refuses a token, the model takes over.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from handrail.constraints.guide import Verdict
+from handrail.constraints.guide import Guide, Verdict
 from handrail.engine.job import Job, Outcome
 from handrail.engine.probes import Errand
 
@@ -15,21 +15,31 @@ def answer_apart(job: Job, spell: Callable[[bytes], list[int]]) -> Errand:
     helpers, job.helpers = job.helpers, []
     yield helpers
     outcomes = [helper.future.result() for helper in helpers]
-    job.drafter.accepted = sum(each.usage.accepted_draft_tokens for each in outcomes)
-    job.drafter.rejected = sum(each.usage.rejected_draft_tokens for each in outcomes)
-    job.answer.written.discarded_tokens = sum(each.usage.discarded_tokens for each in outcomes)
+    copy_ledgers(job, outcomes)
     guide, found = job.answer.guide, [outcome for outcome in outcomes if outcome.complete]
     if guide is None or len(found) < len(outcomes):
         return
-    for token, forced in _joined(found, spell):
+    write_down(job, guide, _joined(found, spell))
+    guide.shortened |= {pointer: None for outcome in found for pointer in outcome.shortened if pointer}
+    job.unsupported = {pointer: value for each in found for pointer, value in each.unsupported.items()}
+    guide.pressed |= any(outcome.finish_reason == "length" for outcome in found)
+
+
+def copy_ledgers(job: Job, outcomes: Sequence[Outcome]) -> None:
+    job.drafter.accepted += sum(each.usage.accepted_draft_tokens for each in outcomes)
+    job.drafter.rejected += sum(each.usage.rejected_draft_tokens for each in outcomes)
+    job.answer.written.discarded_tokens += sum(each.usage.discarded_tokens for each in outcomes)
+
+
+def write_down(job: Job, guide: Guide, tokens: Iterable[tuple[int, bool]]) -> None:
+    """Each comes with whether it was forced. It stops at the first that is refused."""
+    for token, forced in tokens:
         if len(guide.written) == job.answer.budget or not guide.allows(token):
             break
         if (verdict := guide.offer(token, forced=forced)) is not Verdict.TAKEN:
             if verdict in (Verdict.TOO_LONG, Verdict.LOOP):
                 guide.overrule(token, verdict)
             break
-    guide.shortened |= {pointer: None for outcome in found for pointer in outcome.shortened if pointer}
-    guide.pressed |= any(outcome.finish_reason == "length" for outcome in found)
 
 
 def _joined(outcomes: Sequence[Outcome], spell: Callable[[bytes], list[int]]) -> Iterator[tuple[int, bool]]:

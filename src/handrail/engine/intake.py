@@ -12,6 +12,7 @@ from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.start import guide_for, stops_for
 from handrail.engine.answer import Answer
 from handrail.engine.drafts import Drafter
+from handrail.engine.evidence import Basis
 from handrail.engine.job import Job
 from handrail.engine.thought import Thought, closing
 from handrail.errors import BudgetError, ConstraintError, ContextLengthError
@@ -24,6 +25,11 @@ _FOR_ONE_FIELD: dict[str, Any] = {
     **dict.fromkeys(["logprobs", "prompt_logprobs", "prediction"]),
     **dict.fromkeys(["stop", "prefix"], ()),
     **dict.fromkeys(["parallel_fields", "confidence"], False),
+}
+_FOR_A_ROUGH_ANSWER: dict[str, Any] = {
+    **dict.fromkeys(["logprobs", "prompt_logprobs", "think"]),
+    "parallel_fields": False,
+    "confidence": True,
 }
 
 
@@ -55,6 +61,9 @@ class Intake:
         constraint: Constraint[Any] | None,
         settings: Settings,
         created_at: float | None = None,
+        basis: Basis | None = None,
+        *,
+        revised: bool = True,
     ) -> list[Job]:
         """One for each sample."""
         self.check_length(prompt)
@@ -99,13 +108,26 @@ class Intake:
                     settings, think, prompt, bias, sample, self._tokenizer, marked=self._reasons
                 )
             jobs.append(job := Job(prompt, settings, sampler, answer, thought, created_at))
-            job.drafter = Drafter(prediction)
+            job.drafter, job.basis = Drafter(prediction), basis if healed_id is None else None
         if settings.parallel_fields:
             alone = replace(settings, **_FOR_ONE_FIELD)
             with suppress(ConstraintError):  # A field that is optional may not fit the budget or the bans.
                 helpers = [
-                    self.jobs(prompt, each, alone, created_at) for each in field_constraints(constraint)
+                    self.jobs(prompt, each, alone, created_at, basis)
+                    for each in field_constraints(constraint)
                 ]
                 for sample, job in enumerate(jobs):
                     job.helpers = [each[sample] for each in helpers]
+        may_abstain = basis and settings.grounded and constraint and constraint._compiled.may_hold_null
+        if may_abstain and revised and healed_id is None and not jobs[0].helpers:
+            rough = replace(
+                settings,
+                **_FOR_A_ROUGH_ANSWER,
+                max_tokens=budget,
+                min_tokens=min(budget, settings.min_tokens),
+            )
+            for job, first in zip(
+                jobs, self.jobs(prompt, constraint, rough, created_at, basis, revised=False), strict=True
+            ):
+                job.rough = first
         return jobs

@@ -4,12 +4,14 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from handrail.backends.protocol import Floats
+from handrail.constraints.layout import Field
 from handrail.engine.answer import Answer, Step
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
+from handrail.engine.evidence import Basis
 from handrail.engine.leases import Lease
 from handrail.engine.thought import Thought
 from handrail.errors import HandrailError
@@ -17,6 +19,9 @@ from handrail.options import Settings
 from handrail.sampling.logprobs import Score, model_score
 from handrail.sampling.sampler import Sampler
 from handrail.types import Confidence, FinishReason, Usage
+
+#: `grounded` steers so many draws after dictated text. Later in a value, it would keep a quote from ending.
+_CONTRASTED_TOKENS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,7 @@ class Outcome:
     shortened: Sequence[str] = ()
     stop_string: str | None = None
     thought: Sequence[Step] = ()
+    unsupported: Mapping[str, object] = field(default_factory=dict)
     drift: float | None = None
     confidence: Mapping[str, Confidence] | None = None
 
@@ -81,6 +87,14 @@ class Job:
         self.owner: Job | None = None
         self.ratings: dict[str, Confidence] | None = None
 
+        #: Set if the question is about a text, and that matters.
+        self.basis: Basis | None = None
+        #: The job that writes a first version of its answer.
+        self.rough: Job | None = None
+        #: The values that would better be null, with the confidence in that; and those that were made null.
+        self.doubts: dict[str, tuple[Field, Confidence]] = {}
+        self.unsupported: dict[str, object] = {}
+
         #: (submission, place within it, places within waves): the lower, the older.
         self.order: tuple[int, ...] = (0, 0)
         self.last_pass = -1
@@ -108,7 +122,16 @@ class Job:
         guide, settings = self.part.guide, self.settings
         if guide is None or self.part.ending:
             return False
-        return settings.particles > 1 or (settings.whole_options and guide.at_options)
+        if self.rough or settings.particles > 1:
+            return True
+        last = guide.written.forced[-_CONTRASTED_TOKENS:]
+        if self.grounded and (any(last) or len(last) < _CONTRASTED_TOKENS):
+            return True
+        return (settings.whole_options or self.grounded) and guide.at_options
+
+    @property
+    def grounded(self) -> bool:
+        return self.settings.grounded and self.basis is not None
 
     @property
     def output_tokens(self) -> int:
@@ -213,8 +236,9 @@ class Job:
         shortened = list(guide.shortened) if guide else []
         if guide and complete and (answer.cut or not guide.finished):  # Valid, but it might have gone on.
             shortened = list(dict.fromkeys([*shortened, ""]))
+        stop_string = answer.cut and answer.cut[1]
         outcome = Outcome(
-            steps, usage, reason, complete, failure, shortened, answer.cut and answer.cut[1], thought
+            steps, usage, reason, complete, failure, shortened, stop_string, thought, self.unsupported
         )
         if not self.settings.confidence:
             return outcome

@@ -20,13 +20,19 @@ class Probe(Job):
     """Reads `ids` as its owner's answer. `take(n, logits)` gets the logits after n, from n = `first` on."""
 
     def __init__(
-        self, owner: Job, ids: Sequence[int], first: int, take: Callable[[int, Floats], None]
+        self,
+        owner: Job,
+        ids: Sequence[int],
+        first: int,
+        take: Callable[[int, Floats], None],
+        *,
+        bare: bool = False,
     ) -> None:
-        super().__init__(
-            owner.tokens[: owner.part_start], _NOTHING, owner.sampler, Answer(_NOTHING, 0, None, None)
-        )
-        self.prompt_length = owner.prompt_length
-        self._start, self._next, self._take = owner.part_start, first, take
+        """With `bare`, it reads the prompt without its text."""
+        prompt = owner.basis.bare_prompt if bare and owner.basis else owner.tokens[: owner.prompt_length]
+        super().__init__(prompt, _NOTHING, owner.sampler, Answer(_NOTHING, 0, None, None))
+        self.tokens += owner.tokens[owner.prompt_length : owner.part_start]
+        self._start, self._next, self._take, self._bare = len(self.tokens), first, take, bare
         self.tokens += ids
         self.part_start = len(self.tokens)
 
@@ -37,6 +43,13 @@ class Probe(Job):
     @property
     def wanted_rows(self) -> range:
         return range(self._start + self._next - 1, len(self.tokens))
+
+    def record_pass(self, computed: range, started_at: float, ended_at: float) -> None:
+        """To the owner, a bare prompt is part of its own, read again."""
+        shift = self.owner.prompt_length - self.prompt_length if self._bare and self.owner else 0
+        self.read_at = ended_at
+        if self.owner:
+            self.owner.record_pass(range(computed.start + shift, computed.stop + shift), started_at, ended_at)
 
     def score(self, position: int, logits: Floats) -> None:
         self._next += 1

@@ -33,15 +33,16 @@ def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> d
 
 def confidence_row(result: Result[Any]) -> dict[str, Any]:
     """Empty unless it was asked for. Options are lists, because their values need not be strings."""
+    unsupported = {"unsupported": dict(result.unsupported)} if result.unsupported else {}
     if result.confidence is None:
-        return {}
+        return unsupported
     options = {
         pointer: [{"value": value, "probability": chance} for value, chance in rating.options.items()]
         for pointer, rating in result.confidence.items()
         if rating.options
     }
     confidence = {pointer: float(rating) for pointer, rating in result.confidence.items()}
-    return {"drift": result.drift, "confidence": confidence, "options": options}
+    return {"drift": result.drift, "confidence": confidence, "options": options, **unsupported}
 
 
 def reading_row(token: Token) -> dict[str, Any]:
