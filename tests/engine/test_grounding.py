@@ -59,6 +59,13 @@ def test_an_unsupported_string_becomes_null_only_where_null_is_valid():
     assert ask({"Rome": 1}, habit, schema, grounded=True).value == dict.fromkeys("abc", "Rome")
 
 
+def test_the_models_own_null_is_neither_helped_nor_hindered():
+    schema = record(a=MAYBE)
+    assert ask({"Rome": 0.7, None: 0.3}, {"Oslo": 1}, schema, grounded=True).value == {"a": "Rome"}
+    result = ask({"Rome": 0.3, None: 0.7}, {None: 1}, schema, grounded=True)
+    assert (result.value, result.unsupported) == ({"a": None}, {})
+
+
 def test_a_rule_between_fields_can_refuse_a_null():
     schema = record(a=MAYBE, b=MAYBE) | {"not": record(a={"type": "null"}, b={"type": "null"})}
     result = ask({"City": 1}, {"City": 1}, schema, grounded=True)

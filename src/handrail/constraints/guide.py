@@ -140,6 +140,9 @@ class Guide:
         with self._lock:
             return fields_of(self._start, self.written)
 
+    def null_ids(self) -> list[int]:
+        return self.lister.null_ids(self._position)
+
     def takes_null(self, field: Field) -> bool:
         with self._lock:
             places = (field.start.feed(spelled) for spelled in (b" null", b"null"))

@@ -39,6 +39,14 @@ class Lister:
                 return False
             return not listing.is_json or bool(listing.begun) or position.step(ord("]")) is None
 
+    def null_ids(self, position: Position) -> list[int]:
+        """The tokens that would start a null here. Inside a string, that word is only text."""
+        with self.lock:
+            for text in (b" null", b"null"):
+                if (after := position.feed(text)) is not None and after.feed(b"s") is None:
+                    return [n for n in self.lexicon.ids_agreeing_with(text) if self.lexicon.pieces[n].strip()]
+        return []
+
     def options(self, position: Position, lead: bytes = b"") -> list[Option]:
         """The valid ones, if a listed value comes next. `lead` is the text since the last token began."""
         with self.lock:

@@ -54,8 +54,12 @@ def pick_token(job: Job, guide: Guide, vocabulary: Vocabulary) -> Errand:
 
     yield [probe(bare=False), probe(bare=True)]
     own = log_softmax(rows[False])
-    plausible = own >= own[guide.mask()].max(initial=-np.inf) + NEGLIGIBLE
-    scores = np.where(plausible, contrasted(own, log_softmax(rows[True])), 2 * own)
+    legal, nulls = np.where(guide.mask(), own, -np.inf), guide.null_ids()
+    scores = np.where(own >= legal.max() + NEGLIGIBLE, contrasted(own, log_softmax(rows[True])), 2 * own)
+    # A null is not drawn from the text, so setting the text against none says nothing about it.
+    scores[nulls] = 2 * own[nulls]
+    if legal.argmax() in nulls:
+        scores = own
     job.answer.written.discarded_tokens += 1
     choose(job.answer, job.sampler, scores.astype(np.float32), vocabulary)
 
