@@ -1,6 +1,7 @@
 """Giving up the cached tokens of texts that nobody can ask about any more, so that memory stays flat."""
 
 from collections import deque
+from functools import cached_property
 
 from handrail.engine.cache import Node, PrefixCache
 
@@ -13,13 +14,21 @@ class Lease:
 
     def __init__(self) -> None:
         self.tips: set[Node] = set()
-        self.longest = 0
 
     def add(self, tip: Node) -> None:
         if len(self.tips) % 256 == 255:
             self.tips = {each for each in self.tips if each.is_cached}
         self.tips.add(tip)
-        self.longest = max(self.longest, tip.position)
+
+    @cached_property
+    def size(self) -> int:
+        """Its cached tokens, when it ended."""
+        seen = set[Node]()
+        for node in self.tips:
+            while node.parent and node not in seen:
+                seen.add(node)
+                node = node.parent
+        return len(seen)
 
 
 class Leases:
@@ -31,9 +40,9 @@ class Leases:
     def tidy(self) -> None:
         ended = [self.ended.popleft() for _ in range(len(self.ended))]
         ended = [lease for lease in ended if lease.tips]
-        total = sum(lease.longest for lease in ended)
+        total = sum(lease.size for lease in ended)
         while len(ended) > 1 and total > KEPT_TOKENS:
-            total -= (lease := ended.pop(0)).longest
+            total -= (lease := ended.pop(0)).size
             for tip in lease.tips:
                 self._cache.prune(tip)
         self.ended.extendleft(reversed(ended))

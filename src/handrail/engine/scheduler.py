@@ -26,7 +26,7 @@ PATIENT_PASSES = 128
 #: Of a large submission, only this many of the shortest prompts are considered for skipping.
 _CANDIDATES = 8
 _LONG_RUN_TOKENS = 32
-_SHORT_TEXT_TOKENS = 64
+_FEW_TOKENS = 32
 
 
 @dataclass(slots=True)
@@ -165,11 +165,11 @@ class Scheduler:
         if len(job.tokens) - shared + reserved > self.cache.available:
             return False
         bearable, unread = self._limits.foreign_tokens, len(job.tokens) - cached
-        if unread > max(shared, _SHORT_TEXT_TOKENS) and all(
-            o.order[0] == job.order[0] for o in self._running
-        ):
-            # Each token of a new text pays for the others' cells, and only their own caller waits for it.
-            bearable = bearable * _SHORT_TEXT_TOKENS // unread
+        if unread > _FEW_TOKENS and all(other.order[0] == job.order[0] for other in self._running):
+            # Each token that it reads pays for the others' cells, and only their own caller waits for it.
+            bearable = (
+                bearable // 3 if unread < shared else min(bearable, bearable * 2 * _FEW_TOKENS // unread)
+            )
         had_a_place = job.root.read_at is not None
         return overdue or had_a_place or self.cache.pinned - shared <= bearable
 
