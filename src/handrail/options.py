@@ -173,7 +173,7 @@ class Settings:
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         refuse_unknown(options, [f.name for f in fields(cls)], "option")
         given = {name: _plain(value) for name, value in options.items() if value is not None}
-        if "particles" in given:
+        if given.get("particles", 1) != 1:
             given.setdefault("temperature", 1.0)
         return cls(**(CAREFUL if given.get("careful") is True else {}) | given)
 

@@ -51,6 +51,9 @@ def test_a_description_has_the_fields_their_options_and_their_notes():
         (Choice(["a", "b"]), '"a", "b"'),
         (Regex("x+"), "x+"),
         (True, "any value"),
+        ({"allOf": [{"type": ["string", "null"]}, {"enum": ["x", "y"]}]}, 'with one of "x", "y"'),
+        ({"type": "array", "items": {"type": "array", "items": record(a={"type": "null"})}}, "- a: null"),
+        (record(a={"type": "null", "description": "x" * 9000}, b={"type": "null"}), "- b: null"),
         ({"items": {"$ref": "#"}}, "any"),
     ],
 )

@@ -153,3 +153,19 @@ def test_a_real_models_options_have_the_chances_of_their_whole_texts(smol):
     assert shares == approx(
         {option: chance / sum(chances.values()) for option, chance in chances.items()}, abs=0.1
     )
+
+
+def test_rating_an_answer_keeps_its_stop_string_out(write):
+    result = write("abide", stop="i", banned_strings="zz", confidence=True)
+    assert (result.text, result.stop_string) == ("ab", "i")
+
+
+def test_a_number_that_the_budget_ended_has_confidence_0(write):
+    result = write("12345", int, max_tokens=2, confidence=True)
+    assert (result.shortened, result.confidence) == ([""], {"": 0})
+
+
+@pytest.mark.parametrize("word", ["yes", "no"])
+def test_a_bias_on_its_first_token_selects_a_whole_option(model, word):
+    options = {"logit_bias": {ord(word[0]): 60}, "whole_options": True}
+    assert model.ask("Go.", Choice(["yes", "no"]), **options).value == word

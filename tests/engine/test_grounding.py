@@ -121,3 +121,9 @@ def test_a_real_model_leaves_out_what_the_text_does_not_say(smol):
         "Give the customer's city and phone number as JSON.", schema, careful=True
     )
     assert result.value == {"city": "Wolverhampton", "phone_number": None}
+
+
+def test_a_null_keeps_its_confidence_among_parallel_fields():
+    options = {"grounded": True, "confidence": True, "parallel_fields": True}
+    result = ask({"City": 1}, {"City": 1}, record(a=MAYBE, b=MAYBE), **options)
+    assert result.confidence == approx({"/a": 0.5, "/b": 0.5}, abs=0.02)

@@ -11,7 +11,8 @@ from handrail.constraints.forms import Choice, Regex
 
 #: A longer description is cut at the end of a line.
 MAX_DESCRIPTION_CHARACTERS = 8000
-_MOST_OPTIONS, _DEEPEST = 64, 6
+_MOST_OPTIONS, _DEEPEST, _LONGEST_LINE = 64, 6, 2000
+_ONE_OF = "one of "
 _KINDS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "true or false"}
 
 
@@ -26,6 +27,7 @@ def describe(constraint: Constraint[Any]) -> str:
         lines = _Describer(schema.documents.root).lines() if schema else iter([])
     text = ""
     for line in lines:
+        line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
         if len(text) + len(line) > MAX_DESCRIPTION_CHARACTERS:
             break
         text += line + "\n"
@@ -38,7 +40,7 @@ class _Describer:
 
     def lines(self) -> Iterator[str]:
         forms = self._forms(self._root)
-        yield f"Answer in JSON, with {self._kind(forms)}{_note(forms)}"
+        yield f"Answer in JSON, with {self._kind(self._root)}{self._note(forms)}"
         yield from self._members(forms, ())
 
     def _forms(self, schema: Any) -> list[dict[str, Any]]:
@@ -61,35 +63,63 @@ class _Describer:
             )
         return target
 
-    def _kind(self, forms: list[dict[str, Any]], *, nested: bool = False) -> str:
-        kinds = []
-        for form in forms:
-            if "enum" in form or "const" in form:
-                options = [form["const"]] if "const" in form else form["enum"]
-                kinds.append("one of " * (len(options) > 1) + _listed(options))
-                continue
-            for name in _as_list(form.get("type", "object" if "properties" in form else None)):
-                if name == "array":
-                    items = [] if nested else self._forms(form.get("items"))
-                    kinds.append(
-                        "a list" + f" where each item is {self._kind(items, nested=True)}" * bool(items)
-                    )
-                elif name == "object":
-                    kinds.append("an object" + " that has these fields" * bool(form.get("properties")))
-                else:
-                    kinds.append(_KINDS.get(str(name), str(name)) + ("" if name == "null" else _bounds(form)))
-        return " or ".join(sorted(dict.fromkeys(kinds), key=lambda kind: kind == "null")) or "any value"
+    def _kind(self, schema: Any, depth: int = 0) -> str:
+        kinds = dict.fromkeys(self._kinds(schema, depth, iter(range(_MOST_OPTIONS))))
+        return " or ".join(sorted(kinds, key=lambda kind: kind == "null")) or "any value"
+
+    def _kinds(self, schema: Any, depth: int, fuel: Iterator[int]) -> list[str]:
+        """Of rules that all hold, the narrowest speaks: a list of options, then alternatives, then a type."""
+        if not isinstance(schema, dict) or next(fuel, None) is None:
+            return []
+        if "enum" in schema or "const" in schema:
+            options = [schema["const"]] if "const" in schema else _as_list(schema["enum"])
+            return [_ONE_OF * (len(options) > 1) + _listed(options)]
+        parts = [self._target(schema.get("$ref")), *_as_list(schema.get("allOf"))]
+        offered = [*_as_list(schema.get("anyOf")), *_as_list(schema.get("oneOf"))]
+        names = _as_list(schema.get("type", "object" if "properties" in schema else None))
+        candidates = [
+            [kind for each in offered for kind in self._kinds(each, depth, fuel)],
+            [self._type(str(name), schema, depth) for name in names],
+            *(self._kinds(part, depth, fuel) for part in parts),
+        ]
+        return min(filter(None, candidates), key=lambda kinds: not kinds[0].startswith(_ONE_OF), default=[])
+
+    def _type(self, name: str, schema: dict[str, Any], depth: int) -> str:
+        if name == "array":
+            if depth < 2 and isinstance(first := schema.get("prefixItems"), list):
+                return f"a list of {', then '.join(self._kind(each, depth + 1) for each in first[:8])}"
+            has_items = depth < 2 and isinstance(schema.get("items"), dict)
+            return (
+                f"a list where each item is {self._kind(schema['items'], depth + 1)}"
+                if has_items
+                else "a list"
+            )
+        if name == "object":
+            return "an object" + " that has these fields" * bool(schema.get("properties"))
+        return _KINDS.get(name, name) + ("" if name == "null" else _bounds(schema))
+
+    def _with_items(self, forms: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        found, level = [*forms], forms
+        for _ in range(2):
+            level = [each for form in level for each in self._forms(form.get("items"))][:_MOST_OPTIONS]
+            found += [each for each in level if all(each is not known for known in found)]
+        return found
+
+    def _note(self, forms: list[dict[str, Any]]) -> str:
+        notes = (form.get("description") for form in self._with_items(forms))
+        return next(
+            (f". {' '.join(note.split())}" for note in notes if isinstance(note, str) and note.strip()), ""
+        )
 
     def _members(self, forms: list[dict[str, Any]], above: tuple[int, ...]) -> Iterator[str]:
-        items = [each for form in forms for each in self._forms(form.get("items"))]
-        for form in [*forms, *items]:
+        for form in self._with_items(forms):
             if id(form) in above or len(above) >= _DEEPEST or not isinstance(form.get("properties"), dict):
                 continue
             for key, schema in form["properties"].items():
                 if schema is not False:
                     inner, optional = self._forms(schema), key not in _as_list(form.get("required"))
                     name = f"{'  ' * len(above)}- {key}{' (optional)' * optional}"
-                    yield f"{name}: {self._kind(inner)}{_note(inner)}"
+                    yield f"{name}: {self._kind(schema)}{self._note(inner)}"
                     yield from self._members(inner, (*above, id(form)))
 
 
@@ -105,8 +135,3 @@ def _listed(options: list[Any]) -> str:
 def _bounds(form: dict[str, Any]) -> str:
     words = {"minimum": "from", "maximum": "up to", "format": "in the format", "pattern": "that matches"}
     return "".join(f" {word} {form[key]}" for key, word in words.items() if key in form)
-
-
-def _note(forms: list[dict[str, Any]]) -> str:
-    notes = (" ".join(text.split()) for form in forms if isinstance(text := form.get("description"), str))
-    return next((f". {note}" for note in notes if note), "")

@@ -40,6 +40,7 @@ def revise(job: Job, guide: Guide, rough: Job, spell: Callable[[bytes], list[int
             for p, doubt in doubts.items()
             if p in fields and fields[p].spelling(guide.written) == b"null"
         }
+    job.null_ratings = {pointer: rating for pointer, (_, rating) in doubts.items()}
     job.unsupported = {pointer: json.loads(field.spelling(written)) for pointer, (field, _) in doubts.items()}
 
 

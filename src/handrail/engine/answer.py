@@ -91,7 +91,7 @@ class Answer:
         self._rows_seen = min(self._rows_seen, kept)
         while self.weighed and next(reversed(self.weighed)) > kept:
             self.weighed.popitem()
-        if self._stops:
+        if self._stops and not (self.cut and kept == len(written)):
             self.cut = self._stops.find(written.text, written.offsets[kept])
         if self.cut or written.stopped or (guide and guide.finished):
             self.ending = "length" if guide and guide.pressed else "stop"

@@ -21,6 +21,7 @@ def answer_apart(job: Job, spell: Callable[[bytes], list[int]]) -> Errand:
         return
     write_down(job, guide, _joined(found, spell))
     guide.shortened |= {pointer: None for outcome in found for pointer in outcome.shortened if pointer}
+    job.null_ratings = {pointer: each for helper in helpers for pointer, each in helper.null_ratings.items()}
     job.unsupported = {pointer: value for each in found for pointer, value in each.unsupported.items()}
     guide.pressed |= any(outcome.finish_reason == "length" for outcome in found)
 

@@ -94,6 +94,7 @@ class Job:
         #: The values that would better be null, with the confidence in that; and those that were made null.
         self.doubts: dict[str, tuple[Field, Confidence]] = {}
         self.unsupported: dict[str, object] = {}
+        self.null_ratings: dict[str, Confidence] = {}
 
         #: (submission, place within it, places within waves): the lower, the older.
         self.order: tuple[int, ...] = (0, 0)

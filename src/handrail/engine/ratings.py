@@ -39,12 +39,14 @@ def rate(job: Job, guide: Guide) -> Errand:
         errands.append(_read_bare(job, bare_logprobs))
     for waves in itertools.zip_longest(*errands, fillvalue=()):
         yield list(itertools.chain(*waves))
-    job.ratings = {}
+    job.ratings, shortened = {}, [*guide.shortened, *[""] * bool(job.answer.cut or not guide.finished)]
     for value in values:
         rating, as_null = (
             _listed(job, value, value.scales) if value.scales else _free(job, value, bare_logprobs)
         )
-        if any(f"{each}/".startswith(f"{value.pointer}/") for each in guide.shortened):
+        if value.field.spelling(job.answer.written) == b"null":
+            rating = job.null_ratings.get(value.pointer, rating)
+        if any(f"{each}/".startswith(f"{value.pointer}/") for each in shortened):
             rating, as_null = Confidence(0, rating.options), None
         job.ratings[value.pointer] = rating
         if as_null is not None:

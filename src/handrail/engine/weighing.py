@@ -65,7 +65,7 @@ class Weighing:
     def _take(self, tokens: tuple[int, ...], count: int, logits: Floats) -> None:
         start, logprobs = tokens[: count - len(self._before)], log_softmax(logits)
         changed = self._job.sampler.adjust(logits, [*self._before, *start]) if self.adjusts else logits
-        adjusted = None if changed is logits else log_softmax(changed)
+        adjusted = None if changed is logits else self._adjusted(logprobs, logits, changed)
         for n in self._unread.pop(start):
             option = self._options[n]
             following = list(option.tokens[len(start) : len(start) + 1]) or option.ends
@@ -73,3 +73,16 @@ class Weighing:
             self._rows_left[n] -= 1
             if adjusted is not None and step > -np.inf:
                 self.adjustments[n] += log_sum(adjusted[following]) - step
+
+    def _adjusted(
+        self, logprobs: NDArray[np.float64], logits: Floats, changed: Floats
+    ) -> NDArray[np.float64]:
+        """Not normalised again, or a bias on one token would count against each later one."""
+        with np.errstate(invalid="ignore"):
+            added = np.where(np.isfinite(logits), changed - logits, 0)
+        if len(finite := added[np.isfinite(added)]):
+            added = added - np.median(finite)  # A hook may shift them all.
+        if added.max() > 0:  # Then a sum can rise again, and no option is hopeless.
+            self._margin = -np.inf
+        adjusted: NDArray[np.float64] = logprobs + added
+        return adjusted
