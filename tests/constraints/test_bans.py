@@ -95,5 +95,7 @@ def test_a_real_model_finds_no_other_spelling(smol):
                 smol.ask(question, constraint, max_tokens=40, banned_strings="Paris").value
             ).lower()
         )
-    assert "e" not in (text := smol.ask("Describe the sea.", max_tokens=30, banned_strings="e").text.lower())
+    assert "e" not in (
+        text := smol.ask("Describe the sea.", min_tokens=25, max_tokens=30, banned_strings="e").text.lower()
+    )
     assert len(text) > 20

@@ -131,9 +131,9 @@ def test_fields_side_by_side_are_valid_and_counted(schema, options, budget, seed
     job = job_for(
         backend, prompt, schema, parallel_fields=True, max_tokens=budget, temperature=1, seed=seed, **options
     )
+    assert bool(job.helpers) == (schema != {"type": "string"})
     [outcome] = run(Engine(backend), [job])
     jsonschema.validate(json.loads(b"".join(step.data for step in outcome.steps)), schema)
-    assert bool(job.helpers) == (schema != {"type": "string"})
     assert outcome.usage.output_tokens == len(outcome.steps) <= budget
     assert all(bool(step.score) == ("logprobs" in options) for step in outcome.steps)
     assert computed(outcome.usage) == sum(
