@@ -143,11 +143,6 @@ class Guide:
     def null_ids(self) -> list[int]:
         return self.lister.null_ids(self._position)
 
-    def takes_null(self, field: Field) -> bool:
-        with self._lock:
-            places = (field.start.feed(spelled) for spelled in (b" null", b"null"))
-            return any(place is not None and place.ending() is not None for place in places)
-
     def end(self) -> None:
         """Add nothing more to an answer that is complete."""
         self._ended = self.complete

@@ -39,6 +39,10 @@ class Lister:
                 return False
             return not listing.is_json or bool(listing.begun) or position.step(ord("]")) is None
 
+    def takes_null(self, position: Position) -> bool:
+        with self.lock:
+            return any(_leads_on(position.feed(text)) for text in (b" null", b"null"))
+
     def null_ids(self, position: Position) -> list[int]:
         """The tokens that would start a null here. Inside a string, that word is only text."""
         with self.lock:

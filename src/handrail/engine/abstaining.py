@@ -20,7 +20,9 @@ def revise(job: Job, guide: Guide, rough: Job, spell: Callable[[bytes], list[int
     yield [rough]
     outcome, written = rough.future.result(), rough.answer.written
     copy_ledgers(job, [outcome])
-    doubts = {pointer: doubt for pointer, doubt in rough.doubts.items() if guide.takes_null(doubt[0])}
+    doubts = {
+        pointer: doubt for pointer, doubt in rough.doubts.items() if guide.lister.takes_null(doubt[0].start)
+    }
     tokens = list(_with_nulls(written, [field.value_span(written) for field, _ in doubts.values()], spell))
     begun = guide.written.ids
     if len(tokens) > job.answer.budget or [token for token, _ in tokens[: len(begun)]] != begun:
@@ -28,13 +30,12 @@ def revise(job: Job, guide: Guide, rough: Job, spell: Callable[[bytes], list[int
     write_down(job, guide, tokens[len(begun) :])
     guide.shortened |= dict.fromkeys(outcome.shortened)
     guide.pressed |= outcome.finish_reason == "length"
-    text = bytes(guide.written.text)
     if guide.written.ids == [token for token, _ in tokens]:
         if outcome.complete and not outcome.stop_string:
             guide.end()
         job.ratings = (rough.ratings or {}) | {pointer: rating for pointer, (_, rating) in doubts.items()}
     elif doubts:  # A rule between fields refused a null, and the model goes on from there.
-        fields = guide.fields() if text else {}
+        fields = guide.fields()
         doubts = {
             p: doubt
             for p, doubt in doubts.items()

@@ -32,15 +32,16 @@ def copy_ledgers(job: Job, outcomes: Sequence[Outcome]) -> None:
     job.answer.written.discarded_tokens += sum(each.usage.discarded_tokens for each in outcomes)
 
 
-def write_down(job: Job, guide: Guide, tokens: Iterable[tuple[int, bool]]) -> None:
-    """Each comes with whether it was forced. It stops at the first that is refused."""
+def write_down(job: Job, guide: Guide, tokens: Iterable[tuple[int, bool]]) -> bool:
+    """Each comes with whether it was forced. It stops at the first that is refused, and then gives False."""
     for token, forced in tokens:
         if len(guide.written) == job.answer.budget or not guide.allows(token):
-            break
+            return False
         if (verdict := guide.offer(token, forced=forced)) is not Verdict.TAKEN:
             if verdict in (Verdict.TOO_LONG, Verdict.LOOP):
                 guide.overrule(token, verdict)
-            break
+            return False
+    return True
 
 
 def _joined(outcomes: Sequence[Outcome], spell: Callable[[bytes], list[int]]) -> Iterator[tuple[int, bool]]:

@@ -1,12 +1,15 @@
 """Choices that take more than one row of logits: among whole options, and with the text set against none."""
 
+from itertools import takewhile
+
 import numpy as np
 
 from handrail.backends.protocol import Floats
-from handrail.constraints.guide import Guide, Verdict
+from handrail.constraints.guide import Guide
 from handrail.constraints.listing import Option
 from handrail.engine.choice import choose
 from handrail.engine.evidence import contrasted
+from handrail.engine.fields import write_down
 from handrail.engine.job import Job
 from handrail.engine.probes import Errand, Probe
 from handrail.engine.scales import Scales
@@ -33,7 +36,7 @@ def pick_option(job: Job, guide: Guide) -> Errand:
     if scores.max() > -np.inf:
         chosen = options[sampler.draw(scores, None, index)]
         answer.written.discarded_tokens -= len(chosen.tokens)
-        _write(chosen, guide, answer.budget)
+        _write(job, guide, chosen)
 
 
 def weigh_bare(job: Job, index: int, scales: Scales) -> Errand:
@@ -64,14 +67,8 @@ def pick_token(job: Job, guide: Guide, vocabulary: Vocabulary) -> Errand:
     choose(job.answer, job.sampler, scores.astype(np.float32), vocabulary)
 
 
-def _write(option: Option, guide: Guide, budget: int) -> None:
+def _write(job: Job, guide: Guide, option: Option) -> None:
     last = option.ends.tolist() if len(option.ends) == 1 else []
-    for token in [*option.tokens, *last]:
-        if guide.finished or len(guide.written) == budget or not guide.allows(token):
-            return
-        if (verdict := guide.offer(token)) is not Verdict.TAKEN:
-            if verdict in (Verdict.TOO_LONG, Verdict.LOOP):
-                guide.overrule(token, verdict)
-            return
-    if not last:
+    tokens = takewhile(lambda _: not guide.finished, [*option.tokens, *last])
+    if write_down(job, guide, ((token, False) for token in tokens)) and not last:
         guide.hold(option.ends)

@@ -61,18 +61,16 @@ def _weigh(job: Job, guide: Guide, value: _Value) -> Errand:
         return
     value.scales = scales = Scales(options, np.zeros(len(options)))
     picked = filter(None, map(answer.weighed.get, field.tokens))
-    if known := next((each for each in picked if each.values == scales.values), None):
+    known = next((each for each in picked if each.values == scales.values), None)
+    needs_bare = job.basis is not None and None in scales.values and len(options) > 1
+    if known and (known.bare is not None or not needs_bare):  # Both sides must start at the same token.
         scales.own, scales.bare = known.own, known.bare
     elif len(options) > 1:
         weighing = Weighing(job, index, options, NEGLIGIBLE)
         yield from weighing.waves()
         scales.own = weighing.logprobs
-    if job.basis and None in scales.values and len(options) > 1 and scales.bare is None:
-        if known:  # Both sides must start at the same token.
-            weighing = Weighing(job, index, options, NEGLIGIBLE)
-            yield from weighing.waves()
-            scales.own = weighing.logprobs
-        yield from weigh_bare(job, index, scales)
+        if needs_bare:
+            yield from weigh_bare(job, index, scales)
 
 
 def _read_bare(job: Job, logprobs: list[float]) -> Errand:

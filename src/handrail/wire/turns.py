@@ -12,7 +12,7 @@ from handrail.constraints.calls import compile_calls
 from handrail.constraints.compiler import Constraint
 from handrail.constraints.wording import describe
 from handrail.errors import BudgetError, HandrailError
-from handrail.options import Options, Settings
+from handrail.options import Options
 from handrail.text.calls import CallSplitter
 from handrail.text.chat import CLOSE_THOUGHT, OPEN_THOUGHT
 from handrail.text.prompts import Prompter
@@ -93,7 +93,7 @@ def turn_of(
 
     try:
         total, think = options.get("max_tokens"), options.get("think")
-        if answer and Settings.of(options | {"max_tokens": total or served.max_tokens}).describe_schema:
+        if answer and options.get("describe_schema"):
             messages = _with_note(messages, describe(answer))
         if think is not None:
             prepared, ids = jobs(think, total or served.max_tokens)
