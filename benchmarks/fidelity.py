@@ -14,10 +14,10 @@ import handrail
 from benchmarks.workload import MODEL, Call, processor, read_calls, shared_length
 from handrail.api.loading import load_prompter
 from handrail.backends.onnx.backend import OnnxLoader
-from handrail.backends.protocol import Backend, Floats, Pass
+from handrail.backends.protocol import Backend, ForwardBatch
 from handrail.backends.resources import usable_threads
-from handrail.backends.source import ModelSource
-from handrail.types import DEFAULT_CONTEXT_TOKENS
+from handrail.models.source import ModelSource
+from handrail.types import DEFAULT_CONTEXT_TOKENS, Floats
 
 SETTINGS = ["int8/f32", "int8/f16", "int8/q8", "int8/q4", "int4/f32", "none/f32"]
 
@@ -38,9 +38,9 @@ def our_logits(backend: Backend, prompts: list[list[int]]) -> Iterator[Floats]:
     shared, held = shared_length(prompts), 0
     for tokens, first in [(prompts[0][:shared], 0), *((prompt, shared) for prompt in prompts)]:
         rows, parent = [], first - 1
-        for start in range(first, len(tokens), backend.limits.pass_tokens):
-            batch = Pass()
-            for position in range(start, min(start + backend.limits.pass_tokens, len(tokens))):
+        for start in range(first, len(tokens), backend.limits.max_num_batched_tokens):
+            batch = ForwardBatch()
+            for position in range(start, min(start + backend.limits.max_num_batched_tokens, len(tokens))):
                 batch.add(held, parent, tokens[position], position, logits=True)
                 parent, held = held, held + 1
             rows.append(backend.forward(batch))

@@ -35,7 +35,7 @@ def main() -> None:
         return wrapper
 
     steps = [(intake, "guide_for"), (loop, "begin"), (loop, "advance")]
-    masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "advance")]
+    masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "consume")]
     for name, places in (
         ("forward", [(onnxruntime.InferenceSession, "run_with_iobinding")]),
         ("steps", steps),

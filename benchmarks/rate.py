@@ -12,10 +12,10 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks.engines.ours import read_plainly
 from benchmarks.engines.protocol import Question
 from benchmarks.workload import MODEL, processor
-from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.resources import usable_threads
-from handrail.backends.source import ModelSource
+from handrail.models.architecture import Architecture
+from handrail.models.source import ModelSource
 
 _SIDE, _PROMPT_TOKENS = 1536, 768
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from benchmarks.engines import llama_build
-from handrail.backends.source import ModelSource
+from handrail.models.source import ModelSource
 from tests import tiny
 from tests.helpers import SMALL_MODEL
 

@@ -7,10 +7,10 @@ import handrail
 from handrail.api.choosing import loader_for
 from handrail.api.setup import Setup
 from handrail.backends.onnx.backend import OnnxLoader
-from handrail.backends.protocol import Pass
-from handrail.backends.source import ModelSource
+from handrail.backends.protocol import ForwardBatch
 from handrail.engine.intake import Intake
-from handrail.options import Settings
+from handrail.models.source import ModelSource
+from handrail.options import SamplingParams
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CALL = (files("handrail.samples") / "call.txt").read_text(encoding="utf-8")
@@ -39,7 +39,7 @@ def read_all(backend, ids, chunk=256):
     """The logits at every position of one sequence. Leaves the cache as it was."""
     rows = []
     for start in range(0, len(ids), chunk):
-        batch = Pass()
+        batch = ForwardBatch()
         for position in range(start, min(start + chunk, len(ids))):
             parent = 10**6 + position - 1 if position else -1
             batch.add(10**6 + position, parent, ids[position], position, logits=True)
@@ -83,7 +83,7 @@ _intake = functools.lru_cache(maxsize=1)(Intake)
 def job_for(backend, prompt, constraint=None, basis=None, **options):
     constraint = constraint and handrail.compile(constraint)
     return _intake(backend.tokenizer, backend.limits).jobs(
-        list(prompt), constraint, Settings(**options), basis=basis
+        list(prompt), constraint, SamplingParams(**options), basis=basis
     )[0]
 
 

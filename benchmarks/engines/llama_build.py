@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 from benchmarks.workload import processor
-from handrail.backends.source import ModelSource
+from handrail.models.source import ModelSource
 
 VERSION = "0.3.38"
 _FLAGS = ("GGML_NATIVE=ON", "LLAMA_OPENSSL=OFF", "LLAMA_BUILD_UI=OFF", "LLAMA_USE_PREBUILT_UI=OFF")

@@ -10,9 +10,9 @@ import handrail
 from benchmarks.engines import llama_build
 from benchmarks.engines.protocol import Question, Reply, Task, report
 from handrail.backends.onnx.backend import OnnxLoader
-from handrail.backends.protocol import NO_PARENT, Backend, Pass
-from handrail.backends.source import ModelSource
+from handrail.backends.protocol import NO_PARENT, Backend, ForwardBatch
 from handrail.engine.leases import Lease
+from handrail.models.source import ModelSource
 from handrail.types import DEFAULT_CONTEXT_TOKENS
 
 
@@ -59,7 +59,7 @@ def read_plainly(backend: Backend, call: list[Question], size: int) -> list[Repl
                 rows.append((known[parent, token], parent, token, position))
             parent = known[parent, token]
     for start in range(0, len(rows), size):
-        batch = Pass()
+        batch = ForwardBatch()
         for row in rows[start : start + size]:
             batch.add(*row)
         backend.forward(batch)

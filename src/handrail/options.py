@@ -95,7 +95,7 @@ _REAL = {
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class SamplingParams:
     """`Options`, checked and with the defaults filled in."""
 
     max_tokens: int = DEFAULT_MAX_TOKENS
@@ -170,7 +170,7 @@ class Settings:
             raise OptionError(f"Each of banned_strings may have at most {MAX_PHRASE_CHARACTERS} characters.")
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Settings":
+    def of(cls, options: Mapping[str, Any]) -> "SamplingParams":
         refuse_unknown(options, [f.name for f in fields(cls)], "option")
         given = {name: _plain(value) for name, value in options.items() if value is not None}
         if given.get("particles", 1) != 1:

@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from handrail.errors import HandrailError
 
 T_co = TypeVar("T_co", covariant=True)
 
+Floats: TypeAlias = NDArray[np.float32]
 FinishReason: TypeAlias = Literal["stop", "length", "timeout", "cancelled", "error"]
 BackendName: TypeAlias = Literal["onnx", "llamacpp", "transformers"]
 KVCache: TypeAlias = Literal["auto", "f32", "f16", "q8", "q4"]

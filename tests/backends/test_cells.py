@@ -1,15 +1,15 @@
 import psutil
 
 from handrail.backends.cells import Cells
-from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.kv import KV_FORMATS, KVBuffers
-from handrail.backends.protocol import Pass
+from handrail.backends.protocol import ForwardBatch
+from handrail.models.architecture import Architecture
 from tests.helpers import LLAMA_8B
 
 
 def chain(first_key, count, parent=-1, position=0):
     keys = list(range(first_key, first_key + count))
-    return Pass(keys, [parent, *keys[:-1]], [0] * count, list(range(position, position + count)))
+    return ForwardBatch(keys, [parent, *keys[:-1]], [0] * count, list(range(position, position + count)))
 
 
 def test_a_new_call_does_not_attend_over_the_last_one():

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from handrail.backends.protocol import NO_PARENT, Pass
+from handrail.backends.protocol import NO_PARENT, ForwardBatch
 from handrail.engine.loop import Engine
 from tests.helpers import SMALL_MODEL, Spy, backend_of, computed, job_for, read_all, run
 
@@ -87,7 +87,7 @@ def test_a_token_sees_its_ancestors_and_nothing_else(backend, tolerance):
     rng, paths, checks = random.Random(1), {NO_PARENT: ()}, []
     keys, token_of = iter(range(10**5)), {}
     for _ in range(25):
-        batch = Pass()
+        batch = ForwardBatch()
         for _ in range(rng.randint(1, 3)):
             parent = rng.choice(list(paths))
             for _ in range(min(rng.randint(1, 9), CAPACITY + 1 - len(paths))):
@@ -111,9 +111,11 @@ def test_logits_come_for_the_chosen_rows_and_ids(backend, tolerance):
     ids = tokens(2, 6)
     everything = read_all(backend, ids)
     assert everything.shape == (6, len(backend.tokenizer.vocabulary.pieces))
-    chosen = backend.forward(Pass(list(range(6)), list(range(-1, 5)), ids, list(range(6)), [4, 1], [9, 3]))
+    chosen = backend.forward(
+        ForwardBatch(list(range(6)), list(range(-1, 5)), ids, list(range(6)), [4, 1], [9, 3])
+    )
     assert np.abs(chosen - everything[[4, 1]][:, [9, 3]]).max() <= tolerance
-    assert len(backend.forward(Pass([6], [5], [50], [6]))) == 0
+    assert len(backend.forward(ForwardBatch([6], [5], [50], [6]))) == 0
     backend.drop(range(7))
 
 

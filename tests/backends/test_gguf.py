@@ -4,7 +4,7 @@ import huggingface_hub
 import pytest
 
 from handrail import ModelError
-from handrail.backends.gguf import gguf_files, is_gguf
+from handrail.models.gguf import gguf_files, is_gguf
 
 PARTS = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 FILES = ["README.md", "m-Q4_K_M.gguf", "m.q4_k.gguf", "m-BF16.gguf", "m-F16.gguf", "mmproj-F16.gguf", *PARTS]

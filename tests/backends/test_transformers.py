@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import handrail
-from handrail.backends.protocol import Pass
+from handrail.backends.protocol import ForwardBatch
 from tests.helpers import backend_of, mean_kl, read_all
 from tests.tiny import edit_json
 
@@ -68,13 +68,13 @@ def test_a_window_that_the_model_ignores_is_ignored(tiny_model, tmp_path):
 def test_running_out_of_memory_while_cells_move_spoils_no_cached_prompt(tiny_model, monkeypatch):
     backend = backend_of(tiny_model(), backend="transformers")
     expected = read_all(backend, IDS[:21])[-1]
-    backend.forward(Pass([*range(20)], [*range(-1, 19)], IDS[:20], [*range(20)]))
+    backend.forward(ForwardBatch([*range(20)], [*range(-1, 19)], IDS[:20], [*range(20)]))
     select, failures = torch.Tensor.index_select, iter([False, True])
     with monkeypatch.context() as patch:
         patch.setattr(torch.Tensor, "index_select", lambda *a: 1 / 0 if next(failures) else select(*a))
         with pytest.raises(ZeroDivisionError):
             read_all(backend, IDS[10:])
-    assert np.abs(backend.forward(Pass([20], [19], [IDS[20]], [20], [0]))[0] - expected).max() < 1e-3
+    assert np.abs(backend.forward(ForwardBatch([20], [19], [IDS[20]], [20], [0]))[0] - expected).max() < 1e-3
 
 
 def test_sixteen_bits_pass_the_trial(tiny_model):

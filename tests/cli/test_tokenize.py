@@ -7,8 +7,8 @@ import sys
 import pytest
 import tiktoken
 
-from handrail.backends.source import ModelSource
 from handrail.cli.main import run
+from handrail.models.source import ModelSource
 from tests.helpers import SMALL_MODEL
 
 

@@ -10,7 +10,6 @@ from lmformatenforcer import JsonSchemaParser, RegexParser
 from pydantic import BaseModel, Field
 
 import handrail
-from handrail.backends.source import ModelSource
 from handrail.compat.exllamav2 import (
     ExLlamaV2,
     ExLlamaV2Cache,
@@ -25,6 +24,7 @@ from handrail.compat.exllamav2.generator import (
     ExLlamaV2Sampler,
 )
 from handrail.compat.exllamav2.generator.filters import ExLlamaV2PrefixFilter, ExLlamaV2TokenEnforcerFilter
+from handrail.models.source import ModelSource
 from tests.helpers import CALL, SMALL_MODEL
 
 torch = pytest.importorskip("torch")

@@ -4,7 +4,7 @@ import pytest
 
 import handrail
 from handrail import Raw
-from handrail.backends.source import ModelSource
+from handrail.models.source import ModelSource
 from handrail.text.prompts import MAX_PROMPT_CHARACTERS, Prompter
 from tests.helpers import CALL, SMALL_MODEL
 

@@ -12,7 +12,7 @@ import handrail
 from handrail.api.feed import Feed
 from handrail.api.model import Model
 from handrail.backends.random import RandomBackend
-from handrail.backends.source import ModelSource
+from handrail.models.source import ModelSource
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.prompts import Prompter
 from handrail.text.tools import CallForm

@@ -6,7 +6,7 @@ from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.constraints.wording import describe
 from handrail.errors import OptionError
-from handrail.options import Options, Settings
+from handrail.options import Options, SamplingParams
 from handrail.text.prompts import Prompt, with_note
 from handrail.types import T_co
 
@@ -53,7 +53,7 @@ class Ask(Generic[T_co]):
         self.prompt = prompt
         self.constraint = constraint
         self.id = id
-        self._settings = Settings.of(options)
+        self._settings = SamplingParams.of(options)
 
     def _worded(self) -> Prompt:
         """The prompt, with the constraint described if that was asked for."""

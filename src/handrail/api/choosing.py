@@ -7,10 +7,10 @@ from typing import Any
 
 from handrail.api.setup import Setup
 from handrail.backends import random, resources
-from handrail.backends.gguf import gguf_files, is_gguf
 from handrail.backends.protocol import Loader
-from handrail.backends.source import ModelSource
 from handrail.errors import ModelError, OptionError, UnsupportedModelError, first_line
+from handrail.models.gguf import gguf_files, is_gguf
+from handrail.models.source import ModelSource
 from handrail.types import Progress
 
 

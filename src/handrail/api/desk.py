@@ -39,7 +39,7 @@ class Desk:
         self.prompter = prompter
         self.vocabulary = backend.tokenizer.vocabulary
         self.limits = backend.limits
-        self.intake = Intake(backend.tokenizer, backend.limits, reasons=prompter.reasons)
+        self.intake = Intake(backend.tokenizer, backend.limits, reasons=prompter.supports_thinking)
         self.runner = Runner(backend, draft)
 
     def prepare(

@@ -11,9 +11,9 @@ from handrail.api.model import Model
 from handrail.api.progress import progress_bars
 from handrail.api.setup import LoadOptions, ModelName, Setup
 from handrail.backends import random
-from handrail.backends.gguf import is_gguf
-from handrail.backends.source import ModelSource
 from handrail.errors import ModelError, OptionError
+from handrail.models.gguf import is_gguf
+from handrail.models.source import ModelSource
 from handrail.text.prompts import Prompter
 
 __all__ = ["LoadOptions", "load", "load_async", "load_prompter", "prepare"]

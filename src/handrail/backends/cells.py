@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.backends.protocol import NO_PARENT, Pass
+from handrail.backends.protocol import NO_PARENT, ForwardBatch
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -57,7 +57,7 @@ class Cells:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def place(self, batch: Pass) -> Layout:
+    def place(self, batch: ForwardBatch) -> Layout:
         if len(batch) > len(self._spare_slots):
             raise ValueError("the pass does not fit")
         row_of = {key: row for row, key in enumerate(batch.keys)}

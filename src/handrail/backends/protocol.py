@@ -4,15 +4,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Protocol
 
 from handrail.text.tokenizer import Tokenizer
-from handrail.types import KVCache
-
-Floats: TypeAlias = NDArray[np.float32]
+from handrail.types import Floats, KVCache
 
 #: The parent of a sequence's first token.
 NO_PARENT = -1
@@ -21,7 +16,7 @@ UNSHAREABLE = "The cache of a {} model cannot be shared or rolled back: {}. Use 
 
 
 @dataclass(slots=True)
-class Pass:
+class ForwardBatch:
     """The tokens of one forward pass.
 
     The cache is a forest. The caller names each token with a key that it never uses again, and a
@@ -55,12 +50,12 @@ class Limits:
     #: Tokens that the cache holds, over all sequences.
     cache_tokens: int
     #: Tokens in one sequence.
-    sequence_tokens: int
+    max_model_len: int
     #: Tokens in one pass.
-    pass_tokens: int
+    max_num_batched_tokens: int
     #: Other jobs' tokens that one job can share its passes with, before their attention costs more
     #: than batching saves.
-    foreign_tokens: int
+    max_foreign_tokens: int
     #: What a pass costs before its first token, in tokens. The higher, the more it pays to guess.
     pass_cost_tokens: int = 8
     #: Leaves in the forest. Beyond them, cached prompts that no job is using are dropped.
@@ -76,7 +71,7 @@ class Backend(Protocol):
     @property
     def held_tokens(self) -> int: ...
 
-    def forward(self, batch: Pass) -> Floats:
+    def forward(self, batch: ForwardBatch) -> Floats:
         """Hold the tokens, and return logits as [logit_rows, ids]. If it raises, it holds none of them."""
 
     def drop(self, keys: Iterable[int]) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from handrail.backends.protocol import NO_PARENT, Floats, Limits, Pass
+from handrail.backends.protocol import NO_PARENT, ForwardBatch, Limits
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.pieces import byte_alphabet
 from handrail.text.tokenizer import Tokenizer
+from handrail.types import Floats
 
 NAME = "test:random"
 
@@ -41,15 +42,17 @@ class RandomBackend:
 
     def __init__(self, context_tokens: int) -> None:
         self.tokenizer = byte_tokenizer()
-        self.limits = Limits(context_tokens, context_tokens, pass_tokens=256, foreign_tokens=8192)
+        self.limits = Limits(
+            context_tokens, context_tokens, max_num_batched_tokens=256, max_foreign_tokens=8192
+        )
         self._histories: dict[int, bytes] = {}
 
     @property
     def held_tokens(self) -> int:
         return len(self._histories)
 
-    def forward(self, batch: Pass) -> Floats:
-        if len(batch) > min(self.limits.pass_tokens, self.limits.cache_tokens - self.held_tokens):
+    def forward(self, batch: ForwardBatch) -> Floats:
+        if len(batch) > min(self.limits.max_num_batched_tokens, self.limits.cache_tokens - self.held_tokens):
             raise ValueError("the pass does not fit")
         new: dict[int, bytes] = {}
         rows = zip(batch.keys, batch.parents, batch.tokens, batch.positions, strict=True)

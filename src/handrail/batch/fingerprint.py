@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from handrail.backends.gguf import is_gguf
 from handrail.batch.records import digest
 from handrail.batch.worker import Task
+from handrail.models.gguf import is_gguf
 
 #: They change where and how fast the answers come.
 _FREE = ("threads", "device", "gpu_layers", "gpu_split", "draft", "progress", "trust_remote_code")

@@ -43,7 +43,7 @@ def _longest(model: Model, ask: Ask[Any], system: str | None, cut: Callable[[int
     def length(kept: int) -> int:
         return len(model._desk.prompter.ids(about(cut(kept), prompt), system, settings.think))
 
-    limit = model._desk.limits.sequence_tokens
+    limit = model._desk.limits.max_model_len
     if (room := limit - length(1)) < 2:  # No cut can save this question, so it must not cost the others.
         return most
     budget = settings.max_tokens + (settings.think + _CLOSING_TOKENS if settings.think else 0)

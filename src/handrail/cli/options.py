@@ -14,7 +14,7 @@ from handrail.api.model import Model
 from handrail.batch.files import parse_json, read_data, read_text
 from handrail.cli import output
 from handrail.errors import InputError
-from handrail.options import DEFAULT_MAX_TOKENS, LogprobsMode, OnBudget, Settings, bias_from_json
+from handrail.options import DEFAULT_MAX_TOKENS, LogprobsMode, OnBudget, SamplingParams, bias_from_json
 from handrail.text.prompts import Prompter
 from handrail.types import DEFAULT_CONTEXT_TOKENS, BackendName, KVCache, Quantize
 
@@ -176,7 +176,7 @@ class AnswerFlags:
             given["logit_bias"] = bias_from_json(
                 dict(pair for each in self.logit_bias for pair in _biases(each))
             )
-        Settings.of(given)
+        SamplingParams.of(given)
         return given
 
 

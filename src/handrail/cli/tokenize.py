@@ -16,7 +16,7 @@ from handrail.batch.files import read_text
 from handrail.cli import output
 from handrail.cli.options import DEFAULT_MODEL, AsJson, ModelFlags
 from handrail.errors import InputError, ModelError, first_line
-from handrail.options import Settings
+from handrail.options import SamplingParams
 from handrail.sampling.bias import spellings
 from handrail.text.openai_names import is_openai_model
 from handrail.text.prompts import require_text
@@ -51,7 +51,7 @@ def tokenize(
     for text in texts:
         require_text(text, "The text", may_be_blank=True)
     if bias is not None:
-        Settings(logit_bias=dict.fromkeys(texts, bias))
+        SamplingParams(logit_bias=dict.fromkeys(texts, bias))
     if encoding or (is_openai_model(model) and not Path(model).is_dir()):
         chosen = _openai(encoding or model, special)
     else:

@@ -86,7 +86,7 @@ class Compiled:
                 if (after := position.step(byte)) is None:
                     return count, position, False
                 position = after
-            return matcher.length, position, matcher.complete and position.complete
+            return matcher.length, position, matcher.is_accepting and position.complete
 
 
 class Constraint(Generic[T_co]):

@@ -40,7 +40,7 @@ class _Checked:
             raise ConstraintError(first_line(self._inner.get_error()))
 
     @property
-    def complete(self) -> bool:
+    def is_accepting(self) -> bool:
         """The text so far is a valid answer."""
         return self._inner.is_accepting()
 
@@ -80,18 +80,18 @@ class Matcher(_Checked):
         other._inner.consume_tokens(tokens)
         return other
 
-    def advance(self, token: int) -> None:
+    def consume(self, token: int) -> None:
         self._inner.consume_token(token)
         self._check()
 
-    def go_back(self, count: int) -> None:
+    def rollback(self, count: int) -> None:
         self._inner.rollback(count)
         self._check()
 
     @property
     def finished(self) -> bool:
         """The text is a valid answer, and nothing may follow."""
-        return self._inner.is_stopped() and self.complete
+        return self._inner.is_stopped() and self.is_accepting
 
 
 class ByteMatcher(_Checked):
@@ -123,7 +123,7 @@ class ByteMatcher(_Checked):
             return bytes(256) + b"\1"
         mask = self._inner.compute_logit_bias()
         self._check()
-        return mask[:255] + b"\0" + bytes([self.complete])
+        return mask[:255] + b"\0" + bytes([self.is_accepting])
 
     def forced_bytes(self) -> bytes:
         """Go on for as long as only one byte is possible. Bounded, because that can be for ever."""

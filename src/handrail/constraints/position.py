@@ -55,7 +55,7 @@ class Position:
         """The cheapest bytes found that complete the answer."""
         return b""
 
-    def dictated(self) -> tuple[bytes, bool]:
+    def forced_bytes(self) -> tuple[bytes, bool]:
         """Bytes that must come next and that the matcher does not know of, and whether they are the last."""
         return b"", False
 
@@ -112,6 +112,11 @@ class Position:
         return 0
 
 
+def is_dead_end(position: Position | None) -> bool:
+    """Whether the bytes that led here were refused, or can never grow into a valid answer."""
+    return position is None or (position.decisive and position.ending() is None)
+
+
 class Wrapped(Position):
     """Answers as the position inside it does. A subclass says how to step and how to end."""
 
@@ -130,8 +135,8 @@ class Wrapped(Position):
     def finished(self) -> bool:
         return self.inner.finished
 
-    def dictated(self) -> tuple[bytes, bool]:
-        return self.inner.dictated()
+    def forced_bytes(self) -> tuple[bytes, bool]:
+        return self.inner.forced_bytes()
 
     @property
     def fixed_text(self) -> bytes:
@@ -200,8 +205,8 @@ class Prefixed(Position):
         ]
         return min(endings, key=measure, default=None)
 
-    def dictated(self) -> tuple[bytes, bool]:
-        return (self.rests[0], False) if len(self.rests) == 1 else self.inner.dictated()
+    def forced_bytes(self) -> tuple[bytes, bool]:
+        return (self.rests[0], False) if len(self.rests) == 1 else self.inner.forced_bytes()
 
     def pointer(self, wanted: int) -> str:
         return self.inner.pointer(wanted)

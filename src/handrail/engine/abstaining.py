@@ -7,10 +7,10 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 
-from handrail.constraints.guide import Guide
 from handrail.engine.fields import copy_ledgers, write_down
 from handrail.engine.job import Job
 from handrail.engine.probes import Errand
+from handrail.guide.guide import Guide
 from handrail.text.written import Written
 
 
@@ -29,7 +29,7 @@ def revise(job: Job, guide: Guide, rough: Job, spell: Callable[[bytes], list[int
         doubts, tokens = {}, list(_with_nulls(written, [], spell))
     write_down(job, guide, tokens[len(begun) :])
     guide.shortened |= dict.fromkeys(outcome.shortened)
-    guide.pressed |= outcome.finish_reason == "length"
+    guide.hit_budget |= outcome.finish_reason == "length"
     if guide.written.ids == [token for token, _ in tokens]:
         if outcome.complete and not outcome.stop_string:
             guide.end()

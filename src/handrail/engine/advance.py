@@ -5,12 +5,12 @@ import operator
 from collections.abc import Sequence
 from itertools import takewhile
 
-from handrail.backends.protocol import Floats
 from handrail.engine.choice import choose
 from handrail.engine.job import Job
 from handrail.engine.scheduler import Branch
 from handrail.errors import GenerationError
 from handrail.text.tokenizer import Vocabulary
+from handrail.types import Floats
 
 
 class BadLogitsError(GenerationError):
@@ -53,7 +53,7 @@ def advance(
 def begin(job: Job) -> None:
     """Add what the constraint dictates. It rides along with the next pass, or ends the job without one."""
     if job.part.guide:
-        job.part.guide.take_forced()
+        job.part.guide.consume_forced()
     job.follow_part()
 
 

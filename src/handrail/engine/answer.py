@@ -3,15 +3,14 @@
 import copy
 from dataclasses import dataclass
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.guide import Guide
 from handrail.engine.readings import Reading, read
 from handrail.engine.scales import Scales
-from handrail.options import Settings
+from handrail.guide.guide import Guide
+from handrail.options import SamplingParams
 from handrail.sampling.logprobs import Score, certain_score, model_score
 from handrail.text.stops import Stops
 from handrail.text.written import Written
-from handrail.types import FinishReason
+from handrail.types import FinishReason, Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +27,16 @@ class Step:
 class Answer:
     """Another thread may read the steps below `committed`, which never change."""
 
-    def __init__(self, settings: Settings, budget: int, guide: Guide | None, stops: Stops | None) -> None:
+    def __init__(
+        self,
+        settings: SamplingParams,
+        budget: int,
+        stops: Stops | None,
+        written: Written,
+        guide: Guide | None = None,
+    ) -> None:
         self.budget, self.guide, self._stops = budget, guide, stops
-        self.written = guide.written if guide else Written()
+        self.written = written
         self._alternatives = settings.logprobs
         self.scores_draws = settings.logprobs is not None and settings.logprobs_mode == "sampled"
         self._scores_rows = settings.logprobs is not None and not self.scores_draws
@@ -60,8 +66,8 @@ class Answer:
         """Forks share their scores, so only one of them may ever get more."""
         assert self.guide is not None
         other = copy.copy(self)
-        other.guide = self.guide.fork()
-        other.written = other.guide.written
+        other.written = self.written.fork()
+        other.guide = self.guide.fork(other.written)
         return other
 
     def extend(self, tokens: int) -> None:
@@ -80,8 +86,8 @@ class Answer:
         if self.logits is not None:
             self.logits[index:] = [logits.copy()]
         if self._readings is not None:
-            spot, written = self.guide.spots.pop(index) if self.guide else None, self.written
-            self._readings[index] = read(logits, spot, written.ids[index], forced=written.forced[index])
+            snapshot, written = self.guide.snapshots.pop(index) if self.guide else None, self.written
+            self._readings[index] = read(logits, snapshot, written.ids[index], forced=written.forced[index])
         self._rows_seen += 1
 
     def review(self) -> int:
@@ -94,7 +100,7 @@ class Answer:
         if self._stops and not (self.cut and kept == len(written)):
             self.cut = self._stops.find(written.text, written.offsets[kept])
         if self.cut or written.stopped or (guide and guide.finished):
-            self.ending = "length" if guide and guide.pressed else "stop"
+            self.ending = "length" if guide and guide.hit_budget else "stop"
         elif len(self) == self.budget:
             self.ending = "length"
         return kept

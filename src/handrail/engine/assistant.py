@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from handrail.backends.protocol import Backend, Floats, Pass
+from handrail.backends.protocol import Backend, ForwardBatch
 from handrail.engine.cache import Node, PrefixCache
 from handrail.engine.job import Job
+from handrail.types import Floats
 
 #: With more answers in a pass, a guess spares too little of it.
 MAX_ASSISTED_JOBS = 4
@@ -73,7 +74,7 @@ class Assistant:
 
     def _feed(self, texts: dict[Job, list[int]], *, logits: bool) -> dict[Job, Floats]:
         """One pass. It gives the logits after each text whose end it reaches."""
-        cache, limits, batch, scratch, ends = self._cache, self._backend.limits, Pass(), [], []
+        cache, limits, batch, scratch, ends = self._cache, self._backend.limits, ForwardBatch(), [], []
         for job, tokens in texts.items():
             path, last = self._shadows.setdefault(job, _Shadow()).path, len(tokens) - logits
             if not logits and len(path) >= last:
@@ -87,8 +88,8 @@ class Assistant:
             while len(path) < last and cache.follow(path, tokens[len(path)]):
                 pass
             while (
-                len(path) < min(len(tokens), limits.sequence_tokens)
-                and len(batch) < limits.pass_tokens
+                len(path) < min(len(tokens), limits.max_model_len)
+                and len(batch) < limits.max_num_batched_tokens
                 and cache.available
             ):
                 scratch += cache.extend(path, tokens[len(path)], batch, logits=len(path) == last)

@@ -5,7 +5,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from handrail.backends.protocol import NO_PARENT, Pass
+from handrail.backends.protocol import NO_PARENT, ForwardBatch
 
 
 class Node:
@@ -90,7 +90,7 @@ class PrefixCache:
         self._size += 1
         return next(self._keys)
 
-    def extend(self, path: list[Node], token: int, batch: Pass, *, logits: bool) -> list[int]:
+    def extend(self, path: list[Node], token: int, batch: ForwardBatch, *, logits: bool) -> list[int]:
         """Lengthen a path by a token that the pass computes. If it was cached, returns its scratch key."""
         parent, key = self.tip(path).key, self.take_cell()
         if not (cached := self.follow(path, token)):

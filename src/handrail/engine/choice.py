@@ -6,15 +6,15 @@ from itertools import takewhile
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.guide import Guide
-from handrail.constraints.rules import Verdict
 from handrail.engine.answer import Answer
 from handrail.errors import GenerationError
+from handrail.guide.guide import Guide
+from handrail.guide.rules import Verdict
 from handrail.options import MAX_ALTERNATIVES
 from handrail.sampling.sampler import Mask, Sampler
 from handrail.sampling.truncation import likeliest
 from handrail.text.tokenizer import Vocabulary
+from handrail.types import Floats
 
 #: After so many refused draws for one token, or so long, the engine writes it itself. Other jobs wait.
 MAX_DRAWS, MAX_DRAW_SECONDS = 48, 1.0
@@ -51,7 +51,7 @@ def _draw_guided(guide: Guide, sampler: Sampler, logits: Floats, *, scored: bool
     token, offered, verdict = int(logits.argmax()), False, Verdict.ILLEGAL
     if not sampler.truncates:
         token = token if sampler.greedy else sampler.draw(logits, None, position, first_retry)
-        verdict = guide.offer(token) if (offered := guide.allows(token)) else Verdict.ILLEGAL
+        verdict = guide.try_consume(token) if (offered := guide.allows(token)) else Verdict.ILLEGAL
     if verdict is Verdict.ILLEGAL:
         mask = vetted if sampler.truncates and vetted is not None else _mask(guide, sampler, logits)
         deadline = time.perf_counter() + MAX_DRAW_SECONDS
@@ -61,7 +61,7 @@ def _draw_guided(guide: Guide, sampler: Sampler, logits: Floats, *, scored: bool
             if not mask.any() or (offered and time.perf_counter() > deadline):
                 break
             token, offered = sampler.draw(logits, mask, position, first_retry + retry), True
-            if (verdict := guide.offer(token)) is not Verdict.ILLEGAL:
+            if (verdict := guide.try_consume(token)) is not Verdict.ILLEGAL:
                 break
     if verdict not in (Verdict.TAKEN, Verdict.REWOUND):
         guide.overrule(token, verdict)
@@ -72,7 +72,7 @@ def _mask(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
     legal = guide.mask()
     mask = legal & (logits > -np.inf)
     # The guide keeps a way open around the bans that it knows of. It cannot know a hook's.
-    if sampler.hooked and legal.any() and not mask.any() and not guide.complete:
+    if sampler.hooked and legal.any() and not mask.any() and not guide.is_accepting:
         raise GenerationError(_NOTHING_LEFT)
     return mask
 

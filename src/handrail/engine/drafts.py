@@ -7,7 +7,7 @@ guess would have been computed in any case, and saves a pass. A wrong one wastes
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handrail.constraints.guide import Guide
+from handrail.guide.guide import Guide
 
 MAX_DRAFT_TOKENS = 24
 #: A place with more options than this gets no guess for each.

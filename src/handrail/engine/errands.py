@@ -17,7 +17,7 @@ def errand_for(job: Job, tokenizer: Tokenizer) -> Errand | None:
         return None
     if not job.pauses:
         unrated = job.settings.confidence and job.ratings is None and job.part_is_done
-        return rate(job, guide) if unrated and (guide.complete or job.part.cut) else None
+        return rate(job, guide) if unrated and (guide.is_accepting or job.part.cut) else None
     if job.rough:
         return revise(job, guide, job.rough, tokenizer.spell)
     if job.settings.particles > 1:

@@ -6,10 +6,10 @@ one refuses a token, the model takes over.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from handrail.constraints.guide import Guide
-from handrail.constraints.rules import Verdict
 from handrail.engine.job import Job, Outcome
 from handrail.engine.probes import Errand
+from handrail.guide.guide import Guide
+from handrail.guide.rules import Verdict
 
 
 def answer_apart(job: Job, spell: Callable[[bytes], list[int]]) -> Errand:
@@ -24,7 +24,7 @@ def answer_apart(job: Job, spell: Callable[[bytes], list[int]]) -> Errand:
     guide.shortened |= {pointer: None for outcome in found for pointer in outcome.shortened if pointer}
     job.null_ratings = {pointer: each for helper in helpers for pointer, each in helper.null_ratings.items()}
     job.unsupported = {pointer: value for each in found for pointer, value in each.unsupported.items()}
-    guide.pressed |= any(outcome.finish_reason == "length" for outcome in found)
+    guide.hit_budget |= any(outcome.finish_reason == "length" for outcome in found)
 
 
 def copy_ledgers(job: Job, outcomes: Sequence[Outcome]) -> None:
@@ -38,7 +38,7 @@ def write_down(job: Job, guide: Guide, tokens: Iterable[tuple[int, bool]]) -> bo
     for token, forced in tokens:
         if len(guide.written) == job.answer.budget or not guide.allows(token):
             return False
-        if (verdict := guide.offer(token, forced=forced)) is not Verdict.TAKEN:
+        if (verdict := guide.try_consume(token, forced=forced)) is not Verdict.TAKEN:
             if verdict in (Verdict.TOO_LONG, Verdict.LOOP):
                 guide.overrule(token, verdict)
             return False

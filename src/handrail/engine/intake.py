@@ -7,19 +7,20 @@ from typing import Any
 from handrail.backends.protocol import Limits
 from handrail.constraints.compiler import Constraint
 from handrail.constraints.fields import field_constraints
-from handrail.constraints.lexicon import Lexicon
-from handrail.constraints.rules import Rules
-from handrail.constraints.start import guide_for, stops_for
 from handrail.engine.answer import Answer
 from handrail.engine.drafts import Drafter
 from handrail.engine.evidence import Basis
 from handrail.engine.job import Job
 from handrail.engine.thought import Thought, closing
 from handrail.errors import BudgetError, ConstraintError, ContextLengthError
-from handrail.options import Settings
+from handrail.guide.lexicon import Lexicon
+from handrail.guide.rules import Rules
+from handrail.guide.start import guide_for, stops_for
+from handrail.options import SamplingParams
 from handrail.sampling.bias import Bias, check_ids
 from handrail.sampling.sampler import Sampler
 from handrail.text.tokenizer import Tokenizer
+from handrail.text.written import Written
 
 _FOR_ONE_FIELD: dict[str, Any] = {
     **dict.fromkeys(["logprobs", "prompt_logprobs", "prediction"]),
@@ -42,7 +43,7 @@ class Intake:
         self._lexicon = Lexicon(tokenizer)
 
     def check_length(self, prompt: list[int]) -> None:
-        limit = self._limits.sequence_tokens
+        limit = self._limits.max_model_len
         if len(prompt) >= limit:
             remedy = ", or load the model with more context_tokens" * (limit == self._limits.cache_tokens)
             raise ContextLengthError(
@@ -59,7 +60,7 @@ class Intake:
         self,
         prompt: list[int],
         constraint: Constraint[Any] | None,
-        settings: Settings,
+        settings: SamplingParams,
         created_at: float | None = None,
         basis: Basis | None = None,
         *,
@@ -67,7 +68,7 @@ class Intake:
     ) -> list[Job]:
         """One for each sample."""
         self.check_length(prompt)
-        vocabulary, limit = self._tokenizer.vocabulary, self._limits.sequence_tokens
+        vocabulary, limit = self._tokenizer.vocabulary, self._limits.max_model_len
         check_ids("stop_ids", settings.stop_ids, len(vocabulary.pieces))
         goes_on = settings.ignore_eos and constraint is None
         stop_ids = frozenset([*settings.stop_ids, *(() if goes_on else vocabulary.stop_ids)])
@@ -85,12 +86,12 @@ class Intake:
             )
         budget = min(settings.max_tokens, room)
         rules = Rules(budget, settings.on_budget == "close", settings.loop_guard, stop_ids)
-        rules = replace(rules, healed_id=healed_id, keeps_spots=settings.confidence)
+        rules = replace(rules, healed_id=healed_id, keeps_snapshots=settings.confidence)
         prediction = self._tokenizer.spell(settings.prediction.encode()) if settings.prediction else []
         lexicon, jobs = self._lexicon.without(bias.banned_ids), []
         for sample in range(settings.n):
             try:
-                guide = guide_for(constraint, settings, rules, lexicon, bias.banned_texts, bias.banned_words)
+                guide = guide_for(written := Written(), constraint, settings, rules, lexicon, bias)
             except BudgetError as error:
                 if error.needed_tokens <= room:
                     raise
@@ -100,7 +101,7 @@ class Intake:
                     "Shorten the text, or loosen the constraint.",
                     error.needed_tokens,
                 ) from None
-            answer = Answer(settings, budget, guide, stops_for(constraint, settings))
+            answer = Answer(settings, budget, stops_for(constraint, settings), written, guide)
             sampler = Sampler(settings, prompt, bias, stop_ids, sample)
             thought = None
             if think:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.layout import Field
 from handrail.engine.answer import Answer, Step
 from handrail.engine.cache import Node
 from handrail.engine.drafts import Drafter
@@ -15,10 +13,11 @@ from handrail.engine.evidence import Basis
 from handrail.engine.leases import Lease
 from handrail.engine.thought import Thought
 from handrail.errors import HandrailError
-from handrail.options import Settings
+from handrail.guide.layout import Field
+from handrail.options import SamplingParams
 from handrail.sampling.logprobs import Score, model_score
 from handrail.sampling.sampler import Sampler
-from handrail.types import Confidence, FinishReason, Usage
+from handrail.types import Confidence, FinishReason, Floats, Usage
 
 #: `grounded` steers so many draws after dictated text. Later in a value, it would keep a quote from ending.
 _CONTRASTED_TOKENS = 2
@@ -50,7 +49,7 @@ class Job:
     def __init__(
         self,
         prompt: Sequence[int],
-        settings: Settings,
+        settings: SamplingParams,
         sampler: Sampler,
         answer: Answer,
         thought: Thought | None = None,
@@ -233,7 +232,7 @@ class Job:
             prefill_seconds=read_at - started_at,
             generate_seconds=now - read_at,
         )
-        complete = failure is None and (answer.cut is not None or guide is None or guide.complete)
+        complete = failure is None and (answer.cut is not None or guide is None or guide.is_accepting)
         shortened = list(guide.shortened) if guide else []
         if guide and complete and (answer.cut or not guide.finished):  # Valid, but it might have gone on.
             shortened = list(dict.fromkeys([*shortened, ""]))

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from handrail.backends.protocol import Backend, Floats
+from handrail.backends.protocol import Backend
 from handrail.engine.advance import BadLogitsError, advance, begin
 from handrail.engine.assistant import Assistant
 from handrail.engine.errands import errand_for
@@ -12,7 +12,7 @@ from handrail.engine.job import Job
 from handrail.engine.leases import Leases
 from handrail.engine.scheduler import Load, Plan, Scheduler
 from handrail.errors import GenerationError, HandrailError, first_line
-from handrail.types import FinishReason
+from handrail.types import FinishReason, Floats
 
 # A job whose constraint takes longer over one step then leaves twice that time to the others.
 _SLOW_STEP_SECONDS = 0.02

@@ -13,15 +13,15 @@ from functools import partial
 
 import numpy as np
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.rules import Verdict
 from handrail.engine.answer import Answer
 from handrail.engine.choice import MAX_DRAWS, choose
 from handrail.engine.job import Job
 from handrail.engine.probes import Errand, Probe
+from handrail.guide.rules import Verdict
 from handrail.sampling.draw import share_out
 from handrail.sampling.logprobs import FLOOR, log_softmax, log_sum
 from handrail.text.tokenizer import Vocabulary
+from handrail.types import Floats
 
 #: A step that keeps less of a particle's weight counts as a push.
 _PUSH = math.log(0.5)
@@ -100,7 +100,7 @@ class Swarm:
     ) -> list[_Strand]:
         guide = strand.answer.guide
         assert guide is not None
-        mask = guide.mask() & guide.spot().legal(logprobs)
+        mask = guide.mask() & guide.snapshot().legal(logprobs)
         offset = self._sampler.uniform(self._waves, hash(tuple(strand.answer.written.ids)))
         for _ in range(MAX_DRAWS):
             if not mask.any():
@@ -128,11 +128,11 @@ class Swarm:
         guide, written = answer.guide, answer.written
         assert guide is not None
         length, before = len(answer), len(answer) + written.discarded_tokens
-        if token is None or (verdict := guide.offer(token)) is Verdict.ILLEGAL:
+        if token is None or (verdict := guide.try_consume(token)) is Verdict.ILLEGAL:
             choose(answer, self._sampler, logits, self._vocabulary)
         elif verdict in (Verdict.TOO_LONG, Verdict.LOOP):
             guide.overrule(token, verdict)
-        guide.take_forced()
+        guide.consume_forced()
         kept = answer.review()
         self._written_tokens += len(answer) + written.discarded_tokens - before
         return replace(

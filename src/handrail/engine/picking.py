@@ -4,9 +4,6 @@ from itertools import takewhile
 
 import numpy as np
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.guide import Guide
-from handrail.constraints.listing import Option
 from handrail.engine.choice import choose
 from handrail.engine.evidence import contrasted
 from handrail.engine.fields import write_down
@@ -14,8 +11,11 @@ from handrail.engine.job import Job
 from handrail.engine.probes import Errand, Probe
 from handrail.engine.scales import Scales
 from handrail.engine.weighing import NEGLIGIBLE, Weighing
+from handrail.guide.guide import Guide
+from handrail.guide.listing import Option
 from handrail.sampling.logprobs import log_softmax
 from handrail.text.tokenizer import Vocabulary
+from handrail.types import Floats
 
 
 def pick_option(job: Job, guide: Guide) -> Errand:

@@ -6,14 +6,15 @@ An *errand* is a generator of such jobs, a wave at a time. The job that sent it 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from handrail.backends.protocol import Floats
 from handrail.engine.answer import Answer
 from handrail.engine.job import Job
-from handrail.options import Settings
+from handrail.options import SamplingParams
+from handrail.text.written import Written
+from handrail.types import Floats
 
 Errand: TypeAlias = Iterator[Sequence[Job]]
 
-_NOTHING = Settings()
+_NOTHING = SamplingParams()
 
 
 class Probe(Job):
@@ -30,7 +31,7 @@ class Probe(Job):
     ) -> None:
         """With `bare`, it reads the prompt without its text."""
         prompt = owner.basis.bare_prompt if bare and owner.basis else owner.tokens[: owner.prompt_length]
-        super().__init__(prompt, _NOTHING, owner.sampler, Answer(_NOTHING, 0, None, None))
+        super().__init__(prompt, _NOTHING, owner.sampler, Answer(_NOTHING, 0, None, Written()))
         self.tokens += owner.tokens[owner.prompt_length : owner.part_start]
         self._start, self._next, self._take, self._bare = len(self.tokens), first, take, bare
         self.tokens += ids

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.guide import Guide
-from handrail.constraints.layout import Field
 from handrail.engine.job import Job
 from handrail.engine.picking import weigh_bare
 from handrail.engine.probes import Errand, Probe
 from handrail.engine.scales import Scales
 from handrail.engine.weighing import NEGLIGIBLE, Weighing
+from handrail.guide.guide import Guide
+from handrail.guide.layout import Field
 from handrail.sampling.logprobs import model_score
-from handrail.types import Confidence
+from handrail.types import Confidence, Floats
 
 #: Of the strings that the text does not support, about half are missed and not unsaid.
 _UNSAID_SHARE = 0.5

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.spots import Spot
+from handrail.guide.snapshot import MaskSnapshot
 from handrail.sampling.logprobs import FLOOR, log_softmax, log_sum
+from handrail.types import Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +21,12 @@ class Reading:
         return math.exp(self.log_mass)
 
 
-def read(logits: Floats, spot: Spot | None, token: int, *, forced: bool) -> Reading:
-    """Without a spot, every token was legal."""
+def read(logits: Floats, snapshot: MaskSnapshot | None, token: int, *, forced: bool) -> Reading:
+    """Without a snapshot, every token was legal."""
     logprobs = log_softmax(logits)
-    if spot is None:
+    if snapshot is None:
         return Reading(0, max(FLOOR, float(logprobs[token])))
-    legal, best = spot.legal(logprobs), int(logits.argmax())
+    legal, best = snapshot.legal(logprobs), int(logits.argmax())
     legal[token] = True
     mass = min(0.0, max(FLOOR, log_sum(logprobs[legal])))
     share = 0.0 if forced else min(0.0, max(FLOOR, float(logprobs[token]) - mass))

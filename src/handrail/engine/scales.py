@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.constraints.listing import Option
 from handrail.engine.evidence import Basis, contrasted, odds_raised_by
+from handrail.guide.listing import Option
 from handrail.sampling.logprobs import log_sum
 
 

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from handrail.backends.protocol import Limits, Pass
+from handrail.backends.protocol import ForwardBatch, Limits
 from handrail.engine.assistant import MAX_ASSISTED_JOBS, Assistant
 from handrail.engine.cache import Node, PrefixCache
 from handrail.engine.drafts import Market
@@ -40,7 +40,7 @@ class Branch:
 
 @dataclass(slots=True)
 class Plan:
-    batch: Pass = field(default_factory=Pass)
+    batch: ForwardBatch = field(default_factory=ForwardBatch)
     #: The positions that the pass computes for each job.
     computed: dict[Job, range] = field(default_factory=dict)
     #: For each job that gets logits, their places in the pass's. They are for the end of its path.
@@ -103,7 +103,7 @@ class Scheduler:
 
     def plan(self, now: float) -> Plan:
         """Answers may fill half a pass, younger prompts up to three quarters, and the oldest the rest."""
-        plan, size = Plan(), self._limits.pass_tokens
+        plan, size = Plan(), self._limits.max_num_batched_tokens
         if self._waiting and (not self._running or self._waiting[0].order < self._running[0].order):
             self._admit(self._waiting[0])
         self._admit_short_job()
@@ -143,7 +143,7 @@ class Scheduler:
     def _make_way(self, job: Job) -> bool:
         """Whether a newcomer can skip the queue now."""
         cached, pinned = self.cache.match(job.tokens)
-        short = len(job.tokens) - cached <= SHORT_PASSES * self._limits.pass_tokens
+        short = len(job.tokens) - cached <= SHORT_PASSES * self._limits.max_num_batched_tokens
         # If an older job is about to read what this one needs next, leave that text to it.
         start = job.tokens[: cached + 1]
         if not short or any(other.reading and other.tokens[: cached + 1] == start for other in self._running):
@@ -151,7 +151,7 @@ class Scheduler:
         needed = len(job.tokens) - pinned
         # In a full pool, answers that have had a long run make way. They need room for this pass too.
         long_running = [other for other in self._running[1:] if other.output_tokens >= _LONG_RUN_TOKENS]
-        while long_running and self.cache.available < needed + self._limits.pass_tokens:
+        while long_running and self.cache.available < needed + self._limits.max_num_batched_tokens:
             self._preempt(long_running.pop())
         return len(job.tokens) - self.cache.match(job.tokens)[1] <= self.cache.available
 
@@ -164,7 +164,7 @@ class Scheduler:
         reserved = sum(other.unread + min(16, other.part.budget) for other in self._running)
         if len(job.tokens) - shared + reserved > self.cache.available:
             return False
-        bearable, unread = self._limits.foreign_tokens, len(job.tokens) - cached
+        bearable, unread = self._limits.max_foreign_tokens, len(job.tokens) - cached
         if unread > _FEW_TOKENS and all(other.order[0] == job.order[0] for other in self._running):
             # Each token that it reads pays for the others' cells, and only their own caller waits for it.
             bearable = (
@@ -203,7 +203,9 @@ class Scheduler:
         reward = limits.pass_cost_tokens / max(1, len(self._running))
         for job in drawing:
             part = job.part
-            room = min(limits.pass_tokens - len(batch), self.cache.available, part.budget - len(part) - 1)
+            room = min(
+                limits.max_num_batched_tokens - len(batch), self.cache.available, part.budget - len(part) - 1
+            )
             market = Market(reward, limits.pass_cost_tokens // 2 - len(batch), room)
             guess = assisted.get(job, [])[:room]
             for tokens in (
@@ -221,7 +223,7 @@ class Scheduler:
             return {}
         try:
             self._assistant.read_along(plan.computed)
-            room = self._limits.pass_tokens - len(plan.batch)
+            room = self._limits.max_num_batched_tokens - len(plan.batch)
             return self._assistant.guess(drawing, room) if 0 < len(drawing) <= MAX_ASSISTED_JOBS else {}
         except Exception as error:  # No answer depends on it.
             logging.getLogger("handrail").warning(

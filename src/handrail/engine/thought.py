@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 from handrail.engine.answer import Answer
-from handrail.options import Settings
+from handrail.options import SamplingParams
 from handrail.sampling.bias import Bias
 from handrail.sampling.sampler import Sampler
 from handrail.text.chat import CLOSE_THOUGHT
 from handrail.text.stops import Stops
 from handrail.text.tokenizer import Tokenizer
+from handrail.text.written import Written
 
 #: What leads from the thought to the answer, for a model that has no markup for thoughts.
 _BRIDGE = b"\nAnswer:\n"
@@ -26,7 +27,7 @@ class Thought:
     @classmethod
     def of(
         cls,
-        settings: Settings,
+        settings: SamplingParams,
         budget: int,
         prompt: list[int],
         bias: Bias,
@@ -40,7 +41,10 @@ class Thought:
         free = replace(settings, min_tokens=0, logits_processor=None, confidence=False)
         sampler = Sampler(free, prompt, bias, vocabulary.stop_ids.union(closers), -1 - sample)
         return cls(
-            Answer(free, budget, None, Stops([CLOSE_THOUGHT]) if marked else None), sampler, tokenizer, marked
+            Answer(free, budget, Stops([CLOSE_THOUGHT]) if marked else None, Written()),
+            sampler,
+            tokenizer,
+            marked,
         )
 
     def handover(self) -> tuple[int, list[int]]:

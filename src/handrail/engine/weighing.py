@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.backends.protocol import Floats
-from handrail.constraints.listing import Option
 from handrail.engine.job import Job
 from handrail.engine.probes import Errand, Probe
+from handrail.guide.listing import Option
 from handrail.sampling.logprobs import log_softmax, log_sum
+from handrail.types import Floats
 
 #: An option whose start is already this much less likely than another's whole is not read to its end.
 NEGLIGIBLE = math.log(1e-4)

@@ -9,21 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handrail.errors import GenerationError, first_line
-from handrail.options import Settings
+from handrail.options import SamplingParams
 from handrail.sampling import truncation
 from handrail.sampling.bias import Bias
 from handrail.sampling.draw import draw, key_for, weigh
 from handrail.sampling.logprobs import Score, certain_score, drawn_score
 from handrail.sampling.truncation import Indices, Weights
+from handrail.types import Floats
 
-Logits: TypeAlias = NDArray[np.float32]
 #: The tokens that may be drawn; None for all.
 Mask: TypeAlias = NDArray[np.bool_] | None
 
 
 class Sampler:
     def __init__(
-        self, settings: Settings, prompt: Sequence[int], bias: Bias, stop_ids: frozenset[int], sample: int = 0
+        self,
+        settings: SamplingParams,
+        prompt: Sequence[int],
+        bias: Bias,
+        stop_ids: frozenset[int],
+        sample: int = 0,
     ) -> None:
         self._settings, self._bias, self._sample = settings, bias, sample
         self.stop_ids = stop_ids
@@ -58,7 +63,7 @@ class Sampler:
     def uniform(self, position: int, retry: int) -> float:
         return (key_for(self._seed, position, retry, self._sample) >> 11) / 2**53
 
-    def adjust(self, logits: Logits, answer: Sequence[int]) -> Logits:
+    def adjust(self, logits: Floats, answer: Sequence[int]) -> Floats:
         """The logits to draw from. The model's own are left as they are."""
         settings = self._settings
         too_soon = len(answer) < settings.min_tokens
@@ -72,20 +77,20 @@ class Sampler:
             logits[list(self.stop_ids)] = -np.inf
         return _processed(settings.logits_processor, logits, answer) if settings.logits_processor else logits
 
-    def draw(self, logits: Logits, mask: Mask, position: int, retry: int = 0) -> int:
+    def draw(self, logits: Floats, mask: Mask, position: int, retry: int = 0) -> int:
         """Some token in the mask must have a finite logit."""
         if self.greedy:
             return int((logits if mask is None else np.where(mask, logits, -np.inf)).argmax())
         return draw(*self.candidates(logits, mask), key_for(self._seed, position, retry, self._sample))
 
-    def foresee(self, logits: Logits, answer: Sequence[int]) -> int:
+    def foresee(self, logits: Floats, answer: Sequence[int]) -> int:
         """The first draw that these logits would give. The user's hook is not asked."""
         if self._bias or self._penalises:
             self._penalise(logits := logits.copy(), answer)
             self._bias.apply(logits, answer)
         return self.draw(logits, None, len(answer))
 
-    def candidates(self, logits: Logits, mask: Mask) -> tuple[Indices, Weights]:
+    def candidates(self, logits: Floats, mask: Mask) -> tuple[Indices, Weights]:
         """The distribution that a draw above temperature 0 is made from."""
         ids = np.arange(len(logits)) if mask is None else np.flatnonzero(mask)
         weights = weigh(logits if mask is None else logits[ids], self.temperature)
@@ -94,13 +99,13 @@ class Sampler:
             ids, weights = ids[kept], weights[kept]
         return ids, weights
 
-    def score(self, logits: Logits, mask: Mask, token: int) -> Score:
+    def score(self, logits: Floats, mask: Mask, token: int) -> Score:
         alternatives = self._settings.logprobs or 0
         if self.greedy:
             return certain_score(token, alternatives)
         return drawn_score(*self.candidates(logits, mask), token, alternatives)
 
-    def _penalise(self, logits: Logits, answer: Sequence[int]) -> None:
+    def _penalise(self, logits: Floats, answer: Sequence[int]) -> None:
         settings = self._settings
         used, counts = np.unique(np.array(answer, np.intp), return_counts=True)
         if (factor := settings.repetition_penalty) != 1:
@@ -109,7 +114,7 @@ class Sampler:
         logits[used] -= counts * settings.frequency_penalty + settings.presence_penalty
 
 
-def _processed(processor: Callable[..., Any], logits: Logits, answer: Sequence[int]) -> Logits:
+def _processed(processor: Callable[..., Any], logits: Floats, answer: Sequence[int]) -> Floats:
     try:
         returned = processor(list(answer), logits)
         changed = logits if returned is None else np.asarray(returned, np.float32)

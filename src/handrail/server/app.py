@@ -34,7 +34,7 @@ def build_app(service: Service) -> FastAPI:
 
     def card(name: str) -> Json:
         model = service.ready().model
-        size = model._desk.limits.sequence_tokens
+        size = model._desk.limits.max_model_len
         return {
             "id": name,
             "object": "model",

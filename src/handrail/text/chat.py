@@ -31,7 +31,7 @@ class ChatTemplate:
         self._source = source
 
     @cached_property
-    def reasons(self) -> bool:
+    def supports_thinking(self) -> bool:
         """Whether the model thinks before it answers: by a switch, in every prompt, or of its own accord."""
         source = self._source
         if CLOSE_THOUGHT in source and ("enable_thinking" in source or OPEN_THOUGHT not in source):

@@ -42,8 +42,8 @@ class Prompter:
         self._hidden = re.compile(rf"{self._secret}(\d+)x")
 
     @property
-    def reasons(self) -> bool:
-        return self._template is not None and self._template.reasons
+    def supports_thinking(self) -> bool:
+        return self._template is not None and self._template.supports_thinking
 
     @cached_property
     def call_form(self) -> CallForm | None:
@@ -106,7 +106,7 @@ class Prompter:
         rendered = self._template.render(self._hide([*messages]), enable_thinking=bool(think), **variables)
         _limit(len(self._reveal(rendered)) if variables else 0, "The prompt with its tools")
         is_open = rendered.rstrip().endswith(OPEN_THOUGHT)
-        if think and self.reasons and not is_open:
+        if think and self.supports_thinking and not is_open:
             rendered += f"{OPEN_THOUGHT}\n"
         elif think == 0 and is_open:
             rendered += f"\n{CLOSE_THOUGHT}\n\n"

@@ -1,7 +1,14 @@
-"""The tokens of an answer so far."""
+"""The token buffer of one answer."""
 
 import bisect
 import copy
+import itertools
+import operator
+from collections.abc import Iterable
+
+
+def common_prefix_length(one: Iterable[int], other: Iterable[int]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 class Written:
@@ -14,6 +21,7 @@ class Written:
         #: Whether the last token is a stop token.
         self.stopped = False
         self.discarded_tokens = 0
+        #: The shortest that it has been since `take_unchanged`.
         self._fewest = 0
 
     def __len__(self) -> int:
@@ -35,7 +43,7 @@ class Written:
         self.add(token, b"")
         self.stopped = True
 
-    def take_back(self, count: int) -> None:
+    def rollback(self, count: int) -> None:
         del self.ids[-count:], self.forced[-count:], self.offsets[-count:]
         del self.text[self.offsets[-1] :]
         self.discarded_tokens += count
@@ -52,6 +60,6 @@ class Written:
         self._fewest = start
 
     def take_unchanged(self) -> int:
-        """How many tokens have stayed as they were at the last call."""
+        """How many of the tokens that were there at the last call no rollback has touched since."""
         unchanged, self._fewest = self._fewest, len(self)
         return unchanged

@@ -10,7 +10,7 @@ from handrail.api.results import refusal
 from handrail.constraints.compiler import compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError, InputError
-from handrail.options import Options, Settings, bias_from_json, is_integer, refuse_unknown
+from handrail.options import Options, SamplingParams, bias_from_json, is_integer, refuse_unknown
 from handrail.text.prompts import require_text
 from handrail.types import Result
 from handrail.wire.rows import answer_row
@@ -43,7 +43,7 @@ def parse_questions(data: Any, options: Mapping[str, Any], system: str | None = 
         options = {**_options(data), **options}
         system = data.get("system") if system is None else system
         data = data.get("questions")
-    Settings.of(options)
+    SamplingParams.of(options)
     if not isinstance(data, list) or not data:
         raise InputError("There are no questions. Give a list of them, each with a 'prompt'.")
     questions: list[Question] = []

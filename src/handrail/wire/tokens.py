@@ -12,7 +12,7 @@ def tokenize(request: TokenizeRequest, served: Served) -> Json:
         raise WireError("Give one of prompt, content and messages.", "prompt")
     if request.messages:
         prompter, functions = desk.prompter, [tool.function for tool in request.tools]
-        think = prompter.reasons and request.chat_template_kwargs.enable_thinking is not False
+        think = prompter.supports_thinking and request.chat_template_kwargs.enable_thinking is not False
         ids = prompt_of(
             prompter, request.messages, functions, native_form(prompter, request.messages) is not None, think
         )
@@ -28,7 +28,7 @@ def tokenize(request: TokenizeRequest, served: Served) -> Json:
     )
     reply: Json = {
         "count": len(ids),
-        "max_model_len": desk.limits.sequence_tokens,
+        "max_model_len": desk.limits.max_model_len,
         "tokens": ids,
         "token_strs": names,
     }

@@ -122,7 +122,7 @@ def prompt_of(
         for each in functions
     ]
     plain = [_plain(message, n) for n, message in enumerate(messages)]
-    for message in plain if prompter.reasons else ():
+    for message in plain if prompter.supports_thinking else ():
         # A template would take this off itself, but cannot see markup in a message.
         if message["role"] == "assistant" and CLOSE_THOUGHT in message["content"]:
             thought, _, answer = message["content"].partition(CLOSE_THOUGHT)
@@ -164,7 +164,7 @@ def _sharing(
 
 
 def _thinking_share(prompter: Prompter, effort: Effort | None) -> float:
-    if prompter.reasons:
+    if prompter.supports_thinking:
         return _THINKING_SHARES.get(effort, _THINKING_SHARES[None])
     if effort not in (None, "none"):
         raise unsupported(

@@ -10,7 +10,7 @@ import handrail
 from handrail import Ask
 from handrail.api.loading import load_prompter
 from handrail.backends.devices import Device
-from handrail.backends.protocol import Pass
+from handrail.backends.protocol import ForwardBatch
 from handrail.engine.loop import Engine
 from tests.helpers import CALL, SMALL_MODEL, backend_of, computed, job_for, read_all, run
 
@@ -28,11 +28,11 @@ def test_logits_are_those_of_the_model_that_was_converted(gguf, tiny_model, name
 def test_a_fork_behind_a_sliding_window_still_finds_its_cells(gguf):
     backend, ids = backend_of(gguf("gemma"), context_tokens=256), list(range(300, 500))
     expected = read_all(backend, [*ids[:30], 77])[-1]
-    backend.forward(Pass([800], [-1], [5], [0]))
-    backend.forward(Pass([*range(200)], [*range(-1, 199)], ids, [*range(200)]))
+    backend.forward(ForwardBatch([800], [-1], [5], [0]))
+    backend.forward(ForwardBatch([*range(200)], [*range(-1, 199)], ids, [*range(200)]))
     backend.drop([800])  # Now llama.cpp looks for free cells from the start.
     read_all(backend, ids[100:150])
-    assert np.abs(backend.forward(Pass([900], [29], [77], [30], [0]))[0] - expected).max() < 0.01
+    assert np.abs(backend.forward(ForwardBatch([900], [29], [77], [30], [0]))[0] - expected).max() < 0.01
     backend.close()
 
 
@@ -54,13 +54,13 @@ def test_more_jobs_than_sequences_get_their_own_answers_and_true_counts(gguf, na
 def test_a_cache_that_llama_cpp_finds_full_is_an_error_and_loses_nothing(gguf, monkeypatch):
     backend = backend_of(gguf("mistral"))
     expected = read_all(backend, [300, 301, 302])[-1]
-    backend.forward(Pass([0, 1], [-1, 0], [300, 301], [0, 1]))
+    backend.forward(ForwardBatch([0, 1], [-1, 0], [300, 301], [0, 1]))
     with monkeypatch.context() as patch:
         patch.setattr(llama_cpp, "llama_decode", lambda *_: 1)
         with pytest.raises(handrail.GenerationError, match="cache is full"):
-            backend.forward(Pass([2], [1], [302], [2], [0]))
+            backend.forward(ForwardBatch([2], [1], [302], [2], [0]))
     assert backend.held_tokens == 2
-    assert np.abs(backend.forward(Pass([3], [1], [302], [2], [0]))[0] - expected).max() < 0.01
+    assert np.abs(backend.forward(ForwardBatch([3], [1], [302], [2], [0]))[0] - expected).max() < 0.01
     backend.close()
 
 

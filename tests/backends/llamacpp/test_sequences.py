@@ -5,7 +5,7 @@ import random
 import pytest
 
 from handrail.backends.llamacpp.sequences import Sequences
-from handrail.backends.protocol import NO_PARENT, Pass
+from handrail.backends.protocol import NO_PARENT, ForwardBatch
 
 
 class Memory:
@@ -25,7 +25,7 @@ def test_each_token_meets_exactly_its_ancestors_however_few_the_sequences(count)
     rng, memory, paths, keys = random.Random(count), Memory(count), {NO_PARENT: []}, iter(range(10**6))
     sequences, asked, computed = Sequences(count, memory), 0, 0
     for _ in range(300):
-        batch = Pass()
+        batch = ForwardBatch()
         for _ in range(rng.randint(1, 12)):
             parent, key = rng.choice(list(paths)[-8:] if rng.random() < 0.7 else list(paths)), next(keys)
             paths[key] = [*paths[parent], key]

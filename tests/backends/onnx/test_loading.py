@@ -12,9 +12,10 @@ import pytest
 
 import handrail
 from handrail.backends import resources
-from handrail.backends.onnx import backend, store
-from handrail.backends.onnx.architecture import Architecture
+from handrail.backends.onnx import backend
 from handrail.backends.onnx.memory import choose_kv
+from handrail.models import store
+from handrail.models.architecture import Architecture
 from tests.helpers import LLAMA_8B, SMALL_MODEL
 from tests.tiny import edit_json
 

@@ -13,10 +13,10 @@ from handrail.backends.llamacpp.context import Context
 from handrail.backends.llamacpp.library import NO_GPU, Weights, start, vet
 from handrail.backends.llamacpp.sequences import Sequences
 from handrail.backends.llamacpp.tokenizer import GgufTokenizer
-from handrail.backends.protocol import UNSHAREABLE, Floats, Limits, Pass
+from handrail.backends.protocol import UNSHAREABLE, ForwardBatch, Limits
 from handrail.errors import ModelError
 from handrail.text.tokenizer import Tokenizer
-from handrail.types import KVCache, Progress
+from handrail.types import Floats, KVCache, Progress
 
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 256, 512
 
@@ -30,10 +30,10 @@ class LlamaCppBackend:
     def held_tokens(self) -> int:
         return len(self._sequences)
 
-    def forward(self, batch: Pass) -> Floats:
+    def forward(self, batch: ForwardBatch) -> Floats:
         if len(batch) > self.limits.cache_tokens - self.held_tokens:
             raise ValueError("the pass does not fit")
-        width, size = len(self.tokenizer.vocabulary.pieces), self.limits.pass_tokens
+        width, size = len(self.tokenizer.vocabulary.pieces), self.limits.max_num_batched_tokens
         wanted = {batch.keys[row]: place for place, row in enumerate(batch.logit_rows)}
         logits = np.empty((len(wanted), width), np.float32)
         try:
@@ -83,7 +83,7 @@ class LlamaCppLoader:
             context_tokens,
             min(context_tokens, positions),
             pass_tokens,
-            foreign_tokens=context_tokens if gpu else 2048,
+            max_foreign_tokens=context_tokens if gpu else 2048,
             pass_cost_tokens=32 if gpu else 4,
             branches=context.sequences * 3 // 4,
         )

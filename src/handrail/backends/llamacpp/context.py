@@ -7,9 +7,8 @@ import numpy as np
 
 from handrail.backends.llamacpp.library import Weights, take_error
 from handrail.backends.llamacpp.sequences import Row
-from handrail.backends.protocol import Floats
 from handrail.errors import GenerationError, ModelError
-from handrail.types import KVCache
+from handrail.types import Floats, KVCache
 
 _CACHE_TYPES = {
     "auto": llama_cpp.GGML_TYPE_F16,

@@ -14,8 +14,8 @@ from typing import Any
 
 import llama_cpp
 
-from handrail.backends.gguf import has_magic
 from handrail.errors import ModelError, first_line
+from handrail.models.gguf import has_magic
 
 _LOGGER = logging.getLogger("handrail.llamacpp")
 _LOGGER.addHandler(logging.NullHandler())  # What matters to a caller is raised.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from handrail.backends.protocol import NO_PARENT, Pass
+from handrail.backends.protocol import NO_PARENT, ForwardBatch
 
 
 class Memory(Protocol):
@@ -35,7 +35,7 @@ class Sequences:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def place(self, batch: Pass) -> Iterator[list[tuple[Row, list[int]]]]:
+    def place(self, batch: ForwardBatch) -> Iterator[list[tuple[Row, list[int]]]]:
         """Tokens with their sequences, mostly as one group. Compute each group before taking the next."""
         group, leaves = list[Row](), set[int]()
         for row in map(Row, batch.keys, batch.parents, batch.tokens, batch.positions):

@@ -1,4 +1,4 @@
-"""The backend itself, and the steps from a model's files to it."""
+"""The ONNX Runtime backend, and its loader, which converts a checkpoint once and caches the result."""
 
 import hashlib
 from collections.abc import Iterable
@@ -7,20 +7,22 @@ from importlib.resources import files
 from pathlib import Path
 
 from handrail.backends import resources
-from handrail.backends.onnx.architecture import Architecture
-from handrail.backends.onnx.checkpoint import Checkpoint
 from handrail.backends.onnx.convert import convert
 from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
 from handrail.backends.onnx.session import Session
-from handrail.backends.onnx.store import Bundle, Store
-from handrail.backends.protocol import Floats, Limits, Pass
-from handrail.backends.source import ModelSource
+from handrail.backends.protocol import ForwardBatch, Limits
 from handrail.errors import ModelError
+from handrail.models.architecture import Architecture
+from handrail.models.checkpoint import Checkpoint
+from handrail.models.source import ModelSource
+from handrail.models.store import Bundle, Store
 from handrail.text.tokenizer import Tokenizer
-from handrail.types import KVCache, Progress, Quantize
+from handrail.types import Floats, KVCache, Progress, Quantize
 
-_GRAPH_MODULES = ("graph", "nodes", "rotation", "quantize", "kv", "store")
+#: The modules whose code decides the graph.
+_GRAPH_MODULES = [f"backends/onnx/{name}" for name in ("graph", "nodes", "rotation", "quantize", "kv")]
+_GRAPH_MODULES += ["models/store"]
 
 
 class OnnxBackend:
@@ -33,7 +35,7 @@ class OnnxBackend:
     def held_tokens(self) -> int:
         return len(self._session.cells)
 
-    def forward(self, batch: Pass) -> Floats:
+    def forward(self, batch: ForwardBatch) -> Floats:
         logits = self._session.run(batch)[0][: len(batch.logit_rows)]
         if batch.logit_ids is not None:
             return logits[:, list(batch.logit_ids)]
@@ -70,6 +72,7 @@ class OnnxLoader:
         model, quantize = self._model, self._quantize
         shards = self._source.weight_files()
         checkpoint = Checkpoint(shards, model)
+        # The names of these fields are hashed too: renaming one rebuilds every user's weights.
         shape = {name: value for name, value in asdict(model).items() if name != "frequencies"}
         weights = self._store.bundle(
             [sorted(map(self._store.digest, shards)), shape, quantize],
@@ -94,7 +97,7 @@ class OnnxLoader:
         session = Session(graph, model, weights, kv, context_tokens, self._threads)
         self._progress("Loading", 1, 1)
         limits = Limits(
-            context_tokens, min(context_tokens, model.positions), PASS_TOKENS, foreign_tokens=2048
+            context_tokens, min(context_tokens, model.positions), PASS_TOKENS, max_foreign_tokens=2048
         )
         return OnnxBackend(session, self.tokenizer, limits)
 
@@ -106,7 +109,7 @@ class OnnxLoader:
 
             return build_graph(self._model, weights, kv, scales)
 
-        code = b"".join((files(__package__) / f"{name}.py").read_bytes() for name in _GRAPH_MODULES)
+        code = b"".join((files("handrail") / f"{name}.py").read_bytes() for name in _GRAPH_MODULES)
         return self._store.memo(
             [weights.folder.name, kv.name, scales and scales.folder.name, hashlib.sha256(code).hexdigest()],
             build,

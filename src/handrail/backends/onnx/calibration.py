@@ -10,16 +10,17 @@ from importlib.resources import files
 import numpy as np
 
 from handrail.backends.onnx import rotation
-from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.convert import Tensors
 from handrail.backends.onnx.graph import build_graph
 from handrail.backends.onnx.kv import KV_FORMATS
 from handrail.backends.onnx.session import Session
-from handrail.backends.onnx.store import Bundle
-from handrail.backends.protocol import Floats, Pass
+from handrail.backends.protocol import ForwardBatch
 from handrail.errors import InputError
+from handrail.models.architecture import Architecture
+from handrail.models.store import Bundle
 from handrail.text.prompts import Prompter
 from handrail.text.tokenizer import Tokenizer
+from handrail.types import Floats
 
 _MAX_TOKENS = 768
 #: By bits: the size of a step, in root mean squares of the channel. Clipping harms keys more.
@@ -41,7 +42,7 @@ def calibrate(model: Architecture, weights: Bundle, tokenizer: Tokenizer, thread
     ids = _sample_ids(tokenizer, model)
     exact = KV_FORMATS["f32"]
     graph = build_graph(model, weights, exact, None, probe=True)
-    batch = Pass()
+    batch = ForwardBatch()
     for position, token in enumerate(ids):
         batch.add(position, position - 1, token, position)
     names = [f"{layer}.{name}" for layer in range(model.layers) for name in "qkv"]

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handrail.backends.onnx import rotation
-from handrail.backends.onnx.architecture import Architecture
-from handrail.backends.onnx.checkpoint import EMBEDDING, Checkpoint
 from handrail.backends.onnx.quantize import to_int4, to_int8
-from handrail.backends.protocol import Floats
-from handrail.types import Progress, Quantize
+from handrail.models.architecture import Architecture
+from handrail.models.checkpoint import EMBEDDING, Checkpoint
+from handrail.types import Floats, Progress, Quantize
 
 Tensors = Iterator[tuple[str, NDArray[Any]]]
 

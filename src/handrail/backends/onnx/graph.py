@@ -3,11 +3,11 @@
 import numpy as np
 
 from handrail.backends.onnx import rotation
-from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.nodes import MICROSOFT, Nodes, element_type
 from handrail.backends.onnx.quantize import INT4_BLOCK
-from handrail.backends.onnx.store import Bundle
+from handrail.models.architecture import Architecture
+from handrail.models.store import Bundle
 
 #: A value, and the scale for each token that it has yet to be multiplied by, if any.
 _Scaled = tuple[str, str | None]

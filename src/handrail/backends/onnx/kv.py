@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handrail.backends.cells import Indices
-from handrail.backends.onnx.architecture import Architecture
+from handrail.models.architecture import Architecture
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """The most memory that a model can come to use, and the settings that keep it within a limit."""
 
-from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.kv import KV_FORMATS, KVFormat
 from handrail.errors import ModelError
+from handrail.models.architecture import Architecture
 from handrail.types import KVCache, Quantize
 
 #: The matrix products gain nothing beyond it, and attention wastes more on the cells that it hides.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from handrail.backends.onnx.store import DATA_FILE, Bundle
+from handrail.models.store import DATA_FILE, Bundle
 
 MICROSOFT = "com.microsoft"
 

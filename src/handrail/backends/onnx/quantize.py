@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.backends.protocol import Floats
+from handrail.types import Floats
 
 INT4_BLOCK = 32
 _TINY = np.float32(1e-30)

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from handrail.backends.protocol import Floats
+from handrail.types import Floats
 
 _ELEMENTS_AT_ONCE = 1 << 20
 

@@ -7,11 +7,12 @@ import numpy as np
 import onnxruntime
 
 from handrail.backends.cells import Cells
-from handrail.backends.onnx.architecture import Architecture
 from handrail.backends.onnx.kv import KVBuffers, KVFormat
-from handrail.backends.onnx.store import Bundle
-from handrail.backends.protocol import Floats, Pass
+from handrail.backends.protocol import ForwardBatch
 from handrail.errors import ModelError, first_line
+from handrail.models.architecture import Architecture
+from handrail.models.store import Bundle
+from handrail.types import Floats
 
 
 class Session:
@@ -41,7 +42,7 @@ class Session:
             self._binding.bind_ortvalue_input(f"past{n}", cache)
             self._binding.bind_ortvalue_output(f"present{n}", cache)
 
-    def run(self, batch: Pass, outputs: Sequence[str] = ("logits",)) -> list[Floats]:
+    def run(self, batch: ForwardBatch, outputs: Sequence[str] = ("logits",)) -> list[Floats]:
         layout = self.cells.place(batch)
         try:
             self._buffers.move(layout.sources, layout.targets)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from handrail.backends.cells import Cells, Layout
-from handrail.backends.protocol import Floats, Limits, Pass
+from handrail.backends.protocol import ForwardBatch, Limits
 from handrail.backends.transformers.cache import CellCache
 from handrail.backends.transformers.fitness import windows
 from handrail.text.tokenizer import Tokenizer
-from handrail.types import KVCache
+from handrail.types import Floats, KVCache
 
 
 class TransformersBackend:
@@ -30,7 +30,7 @@ class TransformersBackend:
     def held_tokens(self) -> int:
         return len(self._cells)
 
-    def forward(self, batch: Pass) -> Floats:
+    def forward(self, batch: ForwardBatch) -> Floats:
         layout = self._cells.place(batch)
         try:
             with torch.inference_mode():
@@ -53,7 +53,7 @@ class TransformersBackend:
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
 
-    def _logits(self, batch: Pass, layout: Layout) -> Floats:
+    def _logits(self, batch: ForwardBatch, layout: Layout) -> Floats:
         device = self._model.device
         masks = {kind: self._mask(layout, window) for kind, window in self._windows.items()}
         rows = torch.tensor(batch.logit_rows, dtype=torch.long, device=device)

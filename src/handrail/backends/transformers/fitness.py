@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from handrail.backends.protocol import NO_PARENT, UNSHAREABLE, Backend, Pass
+from handrail.backends.protocol import NO_PARENT, UNSHAREABLE, Backend, ForwardBatch
 from handrail.errors import ModelError, first_line
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
@@ -54,7 +54,7 @@ def check_packing(model: Any, backend: Backend) -> None:
     """Read a text in two passes with another between its tokens, and compare with the model's own result."""
     size = len(backend.tokenizer.vocabulary.pieces)
     ids, others = np.random.default_rng(0).integers(size, size=(2, _TRIAL_TOKENS)).tolist()
-    passes, kind = (Pass(), Pass()), model.config.model_type
+    passes, kind = (ForwardBatch(), ForwardBatch()), model.config.model_type
     for n, (own, other) in enumerate(zip(ids, others, strict=True)):
         batch = passes[2 * n >= _TRIAL_TOKENS]
         batch.add(2 * n, 2 * n - 2 if n else NO_PARENT, other, n)

@@ -12,10 +12,10 @@ import transformers
 
 from handrail.backends.devices import Device
 from handrail.backends.protocol import Limits
-from handrail.backends.source import ModelSource, stop_ids_of
 from handrail.backends.transformers import fitness
 from handrail.backends.transformers.backend import TransformersBackend
 from handrail.errors import HandrailError, ModelError, OptionError, first_line
+from handrail.models.source import ModelSource, stop_ids_of
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
 from handrail.types import KVCache
@@ -79,7 +79,7 @@ class TransformersLoader:
             context_tokens,
             min(context_tokens, fitness.positions(config) or context_tokens),
             _GPU_PASS_TOKENS if gpu else _CPU_PASS_TOKENS,
-            foreign_tokens=context_tokens if gpu else 2048,
+            max_foreign_tokens=context_tokens if gpu else 2048,
             pass_cost_tokens=64 if gpu else 16,
         )
         return TransformersBackend(model, self.tokenizer, limits, kv_cache)

@@ -8,10 +8,10 @@ from typing import Any
 from handrail.api.choosing import extra
 from handrail.api.loading import load
 from handrail.api.model import Model
-from handrail.backends.gguf import gguf_files, is_gguf
-from handrail.backends.source import ModelSource
 from handrail.compat.exllamav2._support import refuse
 from handrail.errors import ModelError, OptionError
+from handrail.models.gguf import gguf_files, is_gguf
+from handrail.models.source import ModelSource
 from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache
 
 

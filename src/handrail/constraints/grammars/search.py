@@ -72,7 +72,7 @@ class Searcher:
 
     def _rest_of(self, last: bytes) -> bytes | None:
         """The shortest end part of the last ending, or earlier ending, that completes the text here."""
-        if self.matcher.complete:
+        if self.matcher.is_accepting:
             return b""
         allowed = self.matcher.allowed()
         parts = [last[n:] for n in range(min(len(last), 64))] + self._recent
@@ -146,7 +146,7 @@ class GrammarPosition(TextPosition):
     def feed(self, data: bytes) -> Position:
         return GrammarPosition(self._searcher, self.tail + data, self._last)
 
-    def dictated(self) -> tuple[bytes, bool]:
+    def forced_bytes(self) -> tuple[bytes, bool]:
         matcher = self._searcher.matcher
         forced = matcher.forced_bytes() if matcher.go_to(self.tail) else b""
         return forced, not any(matcher.allowed()[:256])

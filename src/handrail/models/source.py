@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from handrail.backends.hub import HUB_NAME, asking_the_hub
 from handrail.errors import HandrailError, ModelError, first_line
+from handrail.models.hub import HUB_NAME, asking_the_hub
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
 

@@ -1,4 +1,4 @@
-"""What a job needs from its constraint and its options."""
+"""Building the guide and the stop strings of one answer, from its constraint and its options."""
 
 import json
 import threading
@@ -6,30 +6,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from handrail.constraints.bans import Avoiding, Bans
 from handrail.constraints.compiler import Constraint
-from handrail.constraints.guide import Guide
-from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.matcher import Matcher
 from handrail.constraints.position import Position, Prefixed
-from handrail.constraints.rules import NoAnswerError, Rules
 from handrail.errors import ConstraintError
-from handrail.options import Settings
+from handrail.guide.bans import BannedPosition, Bans
+from handrail.guide.guide import Guide
+from handrail.guide.lexicon import Lexicon
+from handrail.guide.rules import NoAnswerError, Rules
+from handrail.options import SamplingParams
+from handrail.sampling.bias import Bias
 from handrail.text.stops import Stops
+from handrail.text.written import Written
 
 _NO_PREFIX = "No valid answer starts with any of the prefixes."
 
 
 def guide_for(
+    written: Written,
     constraint: Constraint[Any] | None,
-    settings: Settings,
+    settings: SamplingParams,
     rules: Rules,
     lexicon: Lexicon,
-    banned_texts: Sequence[str] = (),
-    banned_words: Sequence[str] = (),
+    bias: Bias,
 ) -> Guide | None:
     """None for free text. Raises `ConstraintError` if no valid answer can be given."""
-    prefixes = [prefix.encode() for prefix in settings.prefix]
+    prefixes, banned_texts = [prefix.encode() for prefix in settings.prefix], bias.banned_texts
     has_phrases = bool(settings.banned_strings or banned_texts)
     if constraint is None and not (prefixes or has_phrases or rules.healed_id is not None):
         return None
@@ -38,9 +40,9 @@ def guide_for(
     if has_phrases or lexicon.banned_ids:
         in_json = compiled is not None and compiled.has_json
         # A constraint can push the model into spelling a banned word with other tokens.
-        words = banned_words if compiled else ()
+        words = bias.banned_words if compiled else ()
         bans = Bans(_forms(settings.banned_strings, in_json), _forms(banned_texts, in_json), words, lexicon)
-        position, rules = Avoiding(position, bans), replace(rules, tainted_ids=bans.ids)
+        position, rules = BannedPosition(position, bans), replace(rules, banned_phrase_ids=bans.ids)
     if prefixes:
         possible = [each for each in prefixes if not compiled or compiled.replay(each)[0] == len(each)]
         if not possible:
@@ -48,8 +50,10 @@ def guide_for(
         position = Prefixed(position, possible)
     try:
         if compiled is None:
-            return Guide(position, None, lexicon, threading.RLock(), replace(rules, guard=False))
-        return Guide(position, Matcher(compiled.lark, lexicon.inner), lexicon, compiled.lock, rules)
+            return Guide(
+                written, position, None, lexicon, threading.RLock(), replace(rules, ends_loops=False)
+            )
+        return Guide(written, position, Matcher(compiled.lark, lexicon.inner), lexicon, compiled.lock, rules)
     except NoAnswerError:
         demands = {
             "starts with any of the prefixes": prefixes,
@@ -62,7 +66,7 @@ def guide_for(
         raise ConstraintError(f"No valid answer was found that {unmet}.") from None
 
 
-def stops_for(constraint: Constraint[Any] | None, settings: Settings) -> Stops | None:
+def stops_for(constraint: Constraint[Any] | None, settings: SamplingParams) -> Stops | None:
     """A stop string ends an answer only where the text before it is valid. Elsewhere it is plain text."""
 
     def may_end(text: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""A model's config.json, reduced to what the graph needs. What the graph cannot honour is refused."""
+"""A model's config.json, reduced to the sizes that a forward pass needs. Other designs are refused."""
 
 import math
 from collections.abc import Mapping

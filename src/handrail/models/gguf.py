@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from handrail.backends.hub import HUB_NAME, asking_the_hub
 from handrail.errors import ModelError
+from handrail.models.hub import HUB_NAME, asking_the_hub
 
 _PART = re.compile(r"(?i)-\d{5}-of-(\d{5})(\.gguf)$")
 _USUAL_TAG = "Q4_K_M"

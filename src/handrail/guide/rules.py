@@ -1,4 +1,4 @@
-"""What a guide is told about one answer, and what it says of a token."""
+"""A guide's settings for one answer, and its verdicts on a token."""
 
 import enum
 from collections.abc import Sequence
@@ -14,21 +14,21 @@ class Verdict(enum.Enum):
     ILLEGAL = enum.auto()
     TOO_LONG = enum.auto()
     LOOP = enum.auto()
-    #: It completed a banned phrase, whose start has been taken back.
+    #: The token would complete a banned phrase, so the start of that phrase was rolled back.
     REWOUND = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Rules:
     budget: int
-    #: Whether to close the answer as the budget runs out, and whether to end loops.
-    close: bool
-    guard: bool
+    #: Whether to close the answer validly as the budget runs out, instead of cutting it off.
+    closes: bool
+    ends_loops: bool
     #: Tokens that end the answer where it is complete.
     stop_ids: frozenset[int]
     #: Tokens that hold a banned phrase.
-    tainted_ids: Sequence[int] = ()
-    #: The token that was taken off the prompt. The first token of the answer starts with its bytes.
+    banned_phrase_ids: Sequence[int] = ()
+    #: Token healing: the token taken off the prompt. The answer's first token must start with its bytes.
     healed_id: int | None = None
-    #: Whether to keep what was legal before each token.
-    keeps_spots: bool = False
+    #: Whether to keep a `MaskSnapshot` before each token.
+    keeps_snapshots: bool = False

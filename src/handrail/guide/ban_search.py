@@ -1,4 +1,4 @@
-"""The search for another ending, where the cheapest one runs into a ban."""
+"""Best-first search for another ending, where the cheapest one contains something that is banned."""
 
 import heapq
 import itertools
@@ -12,27 +12,27 @@ from handrail.constraints.position import Measure, Position
 
 #: One search tries other bytes at so many places, and for so long, at most.
 MAX_PLACES, MAX_SECONDS = 400, 0.5
-# At one place: the detours that are followed up, and those that may turn out to lead to a known fault.
+# At one offset: how many other bytes are followed up, and how many may lead to a ban that was seen before.
 _BRANCHES, _MISSES = 3, 30
 _BYTES = bytes(dict.fromkeys([*f'"{string.digits}{string.ascii_letters}'.encode(), *range(256)]))
 _FILLERS = (string.ascii_letters + string.digits + "-._ ").encode()
 
 
-class Place(Protocol):
+class _Banned(Protocol):
     inner: Position
 
     def step(self, byte: int) -> Self | None: ...
     def feed(self, data: bytes) -> Position | None: ...
-    def fault(self, ending: bytes, head: bytes = b"") -> int | None: ...
+    def ban_at(self, ending: bytes, head: bytes = b"") -> int | None: ...
 
 
-class Detours:
+class BanSearch:
     def __init__(self) -> None:
         #: For an ending that ran into a ban, the one that was found in its place.
         self._known: dict[tuple[bytes, bool], bytes] = {}
         self._fillers: dict[bool, bytes] = {}
 
-    def around(self, place: Place, usual: bytes, measure: Measure) -> bytes | None:
+    def around(self, place: _Banned, usual: bytes, measure: Measure) -> bytes | None:
         key = usual, measure is len
         if (known := self._known.get(key)) and _serves(place, known):
             return known
@@ -40,9 +40,9 @@ class Detours:
             self._known[key] = found
         return found
 
-    def _refilled(self, place: Place, usual: bytes, measure: Measure) -> bytes | None:
-        """A least length is reached with one character, repeated. Often another does as well."""
-        at = place.fault(usual) or 0
+    def _refilled(self, place: _Banned, usual: bytes, measure: Measure) -> bytes | None:
+        """An ending pads up to `minLength` by repeating a character. If that is banned, try the others."""
+        at = place.ban_at(usual) or 0
         runs = re.compile(re.escape(usual[at : at + 1]) + b"{3,}") if at < len(usual) else None
         if runs is None or not runs.search(usual):
             return None
@@ -54,27 +54,27 @@ class Detours:
         return None
 
 
-def _serves(place: Place, ending: bytes) -> bool:
-    return place.fault(ending) is None and (end := place.feed(ending)) is not None and end.complete
+def _serves(place: _Banned, ending: bytes) -> bool:
+    return place.ban_at(ending) is None and (end := place.feed(ending)) is not None and end.complete
 
 
-def _search(start: Place, usual: bytes) -> bytes | None:
-    """Leave an ending at its fault, or ever further before it. The fault nearest to the end goes first."""
-    queue: list[tuple[int, int, bytes, bytes, list[Place]]] = []
+def _search(start: _Banned, usual: bytes) -> bytes | None:
+    """Try other bytes where an ending hits a ban, then ever earlier. Bans nearest to the end go first."""
+    queue: list[tuple[int, int, bytes, bytes, list[_Banned]]] = []
     order, seen = itertools.count(), Counter[bytes]()
     deadline = time.thread_time() + MAX_SECONDS
 
-    def consider(head: bytes, place: Place, ending: bytes, fault: int) -> bool:
-        seen[ending[fault:]] += 1
-        if fault < 0 or seen[ending[fault:]] > 2:
+    def consider(head: bytes, place: _Banned, ending: bytes, ban_at: int) -> bool:
+        seen[ending[ban_at:]] += 1
+        if ban_at < 0 or seen[ending[ban_at:]] > 2:
             return False
         places = [place]
-        while len(places) <= fault and (after := places[-1].step(ending[len(places) - 1])):
+        while len(places) <= ban_at and (after := places[-1].step(ending[len(places) - 1])):
             places.append(after)
-        heapq.heappush(queue, (len(ending) - fault, next(order), head, ending, places))
+        heapq.heappush(queue, (len(ending) - ban_at, next(order), head, ending, places))
         return True
 
-    consider(b"", start, usual, start.fault(usual) or 0)
+    consider(b"", start, usual, start.ban_at(usual) or 0)
     for _ in range(MAX_PLACES):
         if not queue:
             break
@@ -86,9 +86,9 @@ def _search(start: Place, usual: bytes) -> bytes | None:
             if (after := place.step(byte)) is None or (rest := after.inner.ending()) is None:
                 continue
             longer = head + ending[: len(places)] + bytes([byte])
-            if (fault := after.fault(rest, longer)) is None:
+            if (ban_at := after.ban_at(rest, longer)) is None:
                 return longer + rest
-            tried[consider(longer, after, rest, fault)] += 1
+            tried[consider(longer, after, rest, ban_at)] += 1
             if tried[True] == _BRANCHES or tried[False] == _MISSES:
                 break
         if places:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from handrail.constraints.detours import Detours
-from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.position import Measure, Position, Wrapped
 from handrail.constraints.texts import starting_with
+from handrail.guide.ban_search import BanSearch
+from handrail.guide.lexicon import Lexicon
 
 #: The end of the text that could grow into a phrase, and the word in progress if it could be a banned one.
 Begun: TypeAlias = tuple[bytes, bytes | None]
@@ -32,7 +32,7 @@ class Bans:
         self._words = sorted(filter(is_word, (word.strip().encode() for word in words)))
         #: The tokens that hold a whole phrase.
         self.ids = lexicon.ids_matching(self._any_case, self._exact) if self._phrases else []
-        self.detours = Detours()
+        self.search = BanSearch()
 
     def step(self, begun: Begun, byte: int) -> Begun | None:
         """None if the byte completes something that is banned."""
@@ -57,19 +57,19 @@ class Bans:
         return not (word := begun[1]) or self._words[starting_with(self._words, word).start] != word
 
 
-class Avoiding(Wrapped):
-    """A place from which only endings count that are free of what is banned."""
+class BannedPosition(Wrapped):
+    """Wraps a position, so that it takes no banned text, and finds only endings that are free of it."""
 
     __slots__ = ("_bans", "_begun")
 
     def __init__(self, inner: Position, bans: Bans, begun: Begun = (b"", b"")) -> None:
         self.inner, self._bans, self._begun = inner, bans, begun
 
-    def step(self, byte: int) -> "Avoiding | None":
+    def step(self, byte: int) -> "BannedPosition | None":
         inner = self.inner.step(byte)
         if inner is None or (begun := self._bans.step(self._begun, byte)) is None:
             return None
-        return Avoiding(inner, self._bans, begun)
+        return BannedPosition(inner, self._bans, begun)
 
     @property
     def complete(self) -> bool:
@@ -89,12 +89,12 @@ class Avoiding(Wrapped):
 
     def ending(self, measure: Measure = len) -> bytes | None:
         usual = self.inner.ending(measure)
-        if usual is None or self.fault(usual) is None:
+        if usual is None or self.ban_at(usual) is None:
             return usual
-        return self._bans.detours.around(self, usual, measure)
+        return self._bans.search.around(self, usual, measure)
 
-    def fault(self, ending: bytes, head: bytes = b"") -> int | None:
-        """Where an ending runs into a ban. It shares its tokens with `head`, so that can be before it."""
+    def ban_at(self, ending: bytes, head: bytes = b"") -> int | None:
+        """The offset at which an ending hits a ban, or None. Negative if that is in the preceding `head`."""
         spellable, begun = self._bans.lexicon.spellable_bytes(head + ending) - len(head), self._begun
         for count, byte in enumerate(ending[: max(0, spellable)]):
             if (after := self._bans.step(begun, byte)) is None:

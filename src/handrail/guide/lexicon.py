@@ -36,7 +36,7 @@ class Lexicon:
         self.spell = lru_cache(maxsize=4096)(self._spell)
 
     def __call__(self, data: bytes) -> int:
-        """As a measure: tokens first, then bytes."""
+        """The cost of some bytes, as a `Measure`: fewer tokens win, and then fewer bytes."""
         tokens = self.spell(data)
         return UNSPELLABLE if tokens is None else 1000 * len(tokens) + min(len(data), 999)
 
@@ -53,7 +53,7 @@ class Lexicon:
         return self._tokenizer.spell(data)
 
     def natural_spelling(self, data: bytes) -> list[int]:
-        """The tokenizer's own, unless it has a banned token. Empty if there is none."""
+        """The tokenizer's own spelling, or another if that has a banned token. Empty if there is none."""
         usual = self._tokenizer.spell(data) if data else []
         whole = sum(len(self.pieces[id_]) for id_ in usual) == len(data)
         return list(usual if whole and self.banned_ids.isdisjoint(usual) else self.spell(data) or [])
@@ -65,7 +65,7 @@ class Lexicon:
         return [] if id_ is None or id_ in self.banned_ids else [*self.usual_spelling(data[:at]), id_]
 
     def spellable_bytes(self, data: bytes) -> int:
-        """The length of the longest start that tokens can be found for."""
+        """The length of the longest prefix of `data` that the allowed tokens can write."""
         if self.surely_fits(data, len(data)):
             return len(data)
         reached = {0}

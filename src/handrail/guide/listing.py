@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.constraints.lexicon import Lexicon
 from handrail.constraints.position import Lock, Position
+from handrail.guide.lexicon import Lexicon
 
-#: With more, tokens are chosen one by one until so few options are left.
+#: With more options than this, tokens are drawn one by one until few enough are left.
 MAX_OPTIONS = 512
 
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """It is written as `tokens`, and then any one of `ends`."""
+    """One option of an enum or a choice. It is written as `tokens`, and then any one id of `ends`."""
 
     value: Any
     #: Its bytes, from the start of its first token.
@@ -27,7 +27,7 @@ class Option:
 
 
 @dataclass(frozen=True, slots=True)
-class Lister:
+class OptionLister:
     lexicon: Lexicon
     lock: Lock
     stop_ids: frozenset[int]
@@ -52,7 +52,7 @@ class Lister:
         return []
 
     def options(self, position: Position, lead: bytes = b"") -> list[Option]:
-        """The valid ones, if a listed value comes next. `lead` is the text since the last token began."""
+        """The valid options, if a listed value is next. `lead` is the text since the last token began."""
         with self.lock:
             if (listing := position.listing(MAX_OPTIONS)) is None:
                 return []

@@ -1,32 +1,32 @@
-"""What was legal at one place in an answer, kept until the model's chances for that place are known."""
+"""The token mask at one position, kept until its logits arrive, which for a forced token is a pass later."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.constraints.lexicon import Lexicon
-from handrail.constraints.position import Lock, Position
+from handrail.constraints.position import Lock, Position, is_dead_end
+from handrail.guide.lexicon import Lexicon
 
-# A mask may allow too much. Its heaviest tokens are checked in full: down to this share, and so many.
+# llguidance's mask may allow too much, so its likeliest tokens are checked exactly: down to this share of
+# the legal probability, and at most so many.
 _CHECKED_SHARE, _MOST_CHECKED = 1e-3, 32
 
 
 @dataclass(frozen=True, slots=True)
-class Spot:
+class MaskSnapshot:
     position: Position
     #: The mask, eight tokens to a byte.
     packed: NDArray[np.uint8]
-    #: How many bytes of a token here give the prompt its end back.
+    #: Under token healing, how many bytes of a token here belong to the prompt.
     healed_bytes: int
     stop_ids: frozenset[int]
     lexicon: Lexicon
     lock: Lock
 
     def legal(self, logprobs: NDArray[np.float64]) -> NDArray[np.bool_]:
-        mask: NDArray[np.bool_] = np.unpackbits(self.packed, count=len(logprobs)).view(bool) & (
-            logprobs > -np.inf
-        )
+        mask: NDArray[np.bool_] = np.unpackbits(self.packed, count=len(logprobs)).view(bool)
+        mask &= logprobs > -np.inf
         ids = np.flatnonzero(mask)
         if not len(ids):
             return mask
@@ -38,12 +38,7 @@ class Spot:
             for n in heavy:
                 if weights[n] < _CHECKED_SHARE * total:
                     break
-                if self._refuses(int(ids[n])):
+                data, stops = self.lexicon.pieces[ids[n]][self.healed_bytes :], ids[n] in self.stop_ids
+                if not self.position.complete if stops else is_dead_end(self.position.feed(data)):
                     mask[ids[n]], total = False, total - weights[n]
         return mask
-
-    def _refuses(self, token: int) -> bool:
-        if token in self.stop_ids:
-            return not self.position.complete
-        after = self.position.feed(self.lexicon.pieces[token][self.healed_bytes :])
-        return after is None or (after.decisive and after.ending() is None)

@@ -1,86 +1,96 @@
-"""One answer under its constraint: which tokens it may take, and how it is closed.
+"""Constrained decoding of one answer: which tokens may come next, and how it is closed.
 
-The guide always holds a valid ending that fits the tokens left. A token is taken only if that stays
-true after it. So no dead end is ever entered, and the budget never runs out inside an answer.
+The guide always holds a valid ending that fits the tokens left, and consumes a token only if that stays
+true. So no dead end is ever entered, and the budget never runs out inside an answer. llguidance's matcher
+gives quick masks that may allow too much; the constraint's own `Position` has the last word.
 """
 
 import copy
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail.constraints.fitting import Fitter
-from handrail.constraints.layout import Field, fields_of
-from handrail.constraints.lexicon import Lexicon
-from handrail.constraints.listing import Lister, Option
-from handrail.constraints.lookahead import Lookahead
 from handrail.constraints.matcher import Matcher
-from handrail.constraints.position import Lock, Position, Prefixed
-from handrail.constraints.rules import Rules, Verdict
-from handrail.constraints.spots import Spot
-from handrail.constraints.trail import Place, Trail
+from handrail.constraints.position import Lock, Position, Prefixed, is_dead_end
 from handrail.errors import GenerationError
+from handrail.guide.fitting import BudgetFitter
+from handrail.guide.layout import Field, fields_of
+from handrail.guide.lexicon import Lexicon
+from handrail.guide.listing import Option, OptionLister
+from handrail.guide.lookahead import Lookahead
+from handrail.guide.rollback import GuideState, RollbackLog
+from handrail.guide.rules import Rules, Verdict
+from handrail.guide.snapshot import MaskSnapshot
+from handrail.text.written import Written, common_prefix_length
 
 #: A banned phrase is undone this often at one place. After that, only its last token is refused.
 MAX_REWINDS = 8
+_NO_TOKEN = "No token of this model can continue the answer. Loosen the constraint."
 
 
 class Guide:
     def __init__(
-        self, start: Position, matcher: Matcher | None, lexicon: Lexicon, lock: Lock, rules: Rules
+        self,
+        written: Written,
+        start: Position,
+        matcher: Matcher | None,
+        lexicon: Lexicon,
+        lock: Lock,
+        rules: Rules,
     ) -> None:
+        """`written` belongs to the answer. The guide appends to it, and rolls it back."""
+        self.written, self.heals, self._start = written, rules.healed_id is not None, start
         self._matcher, self._lexicon, self._lock, self._rules = matcher, lexicon, lock, rules
         #: The JSON Pointers of the values that the engine ended or filled in.
         self.shortened: dict[str, None] = {}
-        #: Whether the budget had a say in the answer.
-        self.pressed = False
+        #: Whether the budget made the engine depart from what the model wanted.
+        self.hit_budget = False
+        #: How often a banned phrase was rolled back.
         self.rewinds = 0
         self._ended = False
-        #: For a place in the answer, the tokens that led from there into a banned phrase.
+        #: By index in the answer, the tokens that led from there into a banned phrase.
         self._tried: dict[int, list[int]] = {}
-        #: The last place at which options were settled, and the only tokens that may come there.
+        #: The last index at which a strategy chose among options, and the only tokens that may come there.
         self._held: tuple[int, NDArray[np.intp] | None] = -1, None
-        #: By the index of the token that followed. Whoever reads one takes it out.
-        self.spots: dict[int, Spot] = {}
-        self._fitter = Fitter(lexicon, rules)
+        #: By the index of the token that followed. The answer removes each as it scores that token.
+        self.snapshots: dict[int, MaskSnapshot] = {}
+        self._fitter = BudgetFitter(lexicon, rules)
         with lock:
-            self._start, self._trail = start, Trail(self._fitter.first_place(start), matcher, rules.budget)
-        self.lookahead, self.lister = Lookahead(matcher, lexicon), Lister(lexicon, lock, rules.stop_ids)
-        self.written, self.heals = self._trail.written, rules.healed_id is not None
+            self._log = RollbackLog(written, self._fitter.first_state(start), matcher, rules.budget)
+        self.lookahead, self.lister = Lookahead(matcher, lexicon), OptionLister(lexicon, lock, rules.stop_ids)
 
-    def fork(self) -> "Guide":
+    def fork(self, written: Written) -> "Guide":
         other = copy.copy(self)
         other._matcher = self._matcher and self._matcher.after([])
-        other._trail = self._trail.fork(other._matcher)
-        other.lookahead, other.written = Lookahead(other._matcher, self._lexicon), other._trail.written
-        other.shortened, other.spots = self.shortened.copy(), self.spots.copy()
-        other._tried = {place: tokens.copy() for place, tokens in self._tried.items()}
+        other._log = self._log.fork(written, other._matcher)
+        other.lookahead, other.written = Lookahead(other._matcher, self._lexicon), written
+        other.shortened, other.snapshots = self.shortened.copy(), self.snapshots.copy()
+        other._tried = {n: tokens.copy() for n, tokens in self._tried.items()}
         return other
 
     @property
     def committed(self) -> int:
-        """How many tokens can no longer be taken back."""
-        return self._trail.committed
+        """How many tokens can no longer be rolled back."""
+        return self._log.committed
 
     def extend(self, tokens: int) -> None:
-        self._trail.budget += tokens
+        self._log.budget += tokens
 
     @property
-    def complete(self) -> bool:
+    def is_accepting(self) -> bool:
         with self._lock:
-            return self._position.complete and (self._matcher is None or self._matcher.complete)
+            return self._position.complete and (self._matcher is None or self._matcher.is_accepting)
 
     @property
     def finished(self) -> bool:
         """The answer is valid, and nothing more will be added."""
         with self._lock:
             stopped = self._ended or self._position.finished or bool(self._matcher and self._matcher.finished)
-            return stopped and self.complete and not self._healing
+            return stopped and self.is_accepting and not self._healing
 
     def allows(self, token: int) -> bool:
-        """A quick first test. `offer` has the last word."""
+        """A quick first test. `try_consume` has the last word."""
         if token in self._tried.get(len(self.written), ()):
             return False
         if (held := self._held_to) is not None and token not in held:
@@ -90,19 +100,18 @@ class Guide:
         return self._matcher is None or self._stops_here(token) or self._matcher.allows(token)
 
     def mask(self) -> NDArray[np.bool_]:
-        """At least every token that `allows` and `offer` would take."""
+        """At least every token that `allows` and `try_consume` would take."""
         mask, held = self._open_mask(), self._held_to
         return mask if held is None else mask & self._only(held)
 
-    def spot(self) -> Spot:
+    def snapshot(self) -> MaskSnapshot:
         mask, lexicon = self._open_mask(), self._lexicon
-        if self._matcher and not self._healing and (dictated := self._matcher.forced()):
-            # The matcher allows only the usual spelling of dictated text, but any other is legal too.
-            text = b"".join(lexicon.pieces[token] for token in dictated)
+        if self._matcher and not self._healing and (forced := self._matcher.forced()):
+            # The matcher allows only the usual spelling of forced text, but any other is legal too.
+            text = b"".join(lexicon.pieces[token] for token in forced)
             mask[[n for n in lexicon.ids_agreeing_with(text) if len(lexicon.pieces[n]) <= len(text)]] = True
-        return Spot(
-            self._position, np.packbits(mask), len(self._healing), self._rules.stop_ids, lexicon, self._lock
-        )
+        packed, stop_ids = np.packbits(mask), self._rules.stop_ids
+        return MaskSnapshot(self._position, packed, len(self._healing), stop_ids, lexicon, self._lock)
 
     def fields(self) -> dict[str, Field]:
         with self._lock:
@@ -113,20 +122,21 @@ class Guide:
 
     def end(self) -> None:
         """Add nothing more to an answer that is complete."""
-        self._ended = self.complete
+        self._ended = self.is_accepting
 
     @property
     def at_options(self) -> bool:
+        """Whether an enum, a boolean or a choice comes next, and no strategy has chosen its option yet."""
         settled = self._healing or self._held[0] == len(self.written)
         return not settled and self.lister.must_choose(self._position)
 
     def options(self) -> list[Option]:
-        """None at all if one is too long for the budget. Closing the answer then says what was given up."""
+        """The options that can come next. Empty if any is too long for the budget: closing handles that."""
         options = self.lister.options(self._position)
-        return options if all(len(each.tokens) <= self._trail.tokens_left for each in options) else []
+        return options if all(len(each.tokens) <= self._log.tokens_left for each in options) else []
 
     def hold(self, to: NDArray[np.intp] | None = None) -> None:
-        """No options are to be weighed here. With `to`, the next token must be one of those."""
+        """Mark the option at this index as chosen. With `to`, the next token must be one of those ids."""
         self._held = len(self.written), to
 
     @property
@@ -140,35 +150,33 @@ class Guide:
         if isinstance(self._position, Prefixed):
             rests = self._position.rests
             mask &= self._only([id_ for rest in rests for id_ in self._lexicon.ids_agreeing_with(rest)])
-        mask[self._rules.tainted_ids or []] = False
+        mask[self._rules.banned_phrase_ids or []] = False
         mask[self._tried.get(len(self.written), [])] = False
-        if self.complete:
+        if self.is_accepting:
             mask[list(self._rules.stop_ids)] = True
         return mask
 
     def refuses(self, token: int) -> bool:
-        """Whether `offer` would call a token of the mask illegal."""
+        """Whether `try_consume` would call a token of the mask illegal."""
         with self._lock:
             if self._stops_here(token):
                 return False
-            if (after := self._after(token)) is None:
-                return not self._phrase_tokens(token)
-            return after.decisive and after.ending() is None
+            after = self._after(token)
+            return is_dead_end(after) if after else not self._phrase_tokens(token)
 
     def narrow(
         self, mask: NDArray[np.bool_], refused: int, *, wanted: bool, thoroughly: bool = False
     ) -> None:
-        """Take a refused token out of a mask, with all that fail for the same reason."""
+        """Remove a refused token from a mask, with all tokens that start with the same refused bytes.
+
+        `wanted` says that the model drew it. `thoroughly` also removes all whose first byte is illegal.
+        """
         mask[refused] = False
         head, data, position = self._healing, self._bytes_of(refused), self._position
         with self._lock:
             for end in range(1, len(data) + 1):
                 after = position.feed(data[:end])
-                if (
-                    after is None
-                    or (after.decisive and after.ending() is None)
-                    or self._fitter.stalls(self._trail, after)
-                ):
+                if is_dead_end(after) or (after and self._fitter.stalls(self._log, after)):
                     mask[self._lexicon.ids_starting_with(head + data[:end])] = False
                     if wanted and (before := position.feed(data[: end - 1])) and before.capped(data[end - 1]):
                         self.shortened[before.pointer(data[end - 1])] = None
@@ -177,85 +185,77 @@ class Guide:
                 if position.step(byte) is None:
                     mask[self._lexicon.ids_starting_with(head + bytes([byte]))] = False
 
-    def offer(self, token: int, *, forced: bool = False) -> Verdict:
-        """Take a token that the matcher allows, or say why not."""
+    def try_consume(self, token: int, *, forced: bool = False) -> Verdict:
+        """Append a token that the matcher allows, or say why not."""
         with self._lock:
             if not forced and self._stops_here(token):
-                self._keep_spot()
-                self._trail.stop(token)
+                self._keep_snapshot()
+                self._log.stop(token)
                 self._ended = True
                 return Verdict.TAKEN
             if (position := self._after(token)) is None:
                 return Verdict.REWOUND if not forced and self._rewind(token) else Verdict.ILLEGAL
             data = self._bytes_of(token)
-            place = self._fitter.place_after(self._trail, token, data, position)
-            if isinstance(place, Verdict):
-                return place
-            if self._rules.guard and not forced and self._fitter.degenerates(self._trail, place):
+            state = self._fitter.state_after(self._log, token, data, position)
+            if isinstance(state, Verdict):
+                return state
+            if self._rules.ends_loops and not forced and self._fitter.degenerates(self._log, state):
                 if not position.stalling or self._position.complete:
                     return Verdict.LOOP
                 if not data.decode(errors="replace").strip():
                     self.shortened[""] = None
                     return Verdict.ILLEGAL
-            self._push(token, place, forced=forced)
+            self._push(token, state, forced=forced)
             return Verdict.TAKEN
 
-    def take_forced(self) -> None:
-        """Add the tokens that the constraint dictates."""
-        while self._trail.tokens_left and not self.finished and (tokens := self._dictated()):
-            for token in tokens[: self._trail.tokens_left]:
-                if (verdict := self.offer(token, forced=True)) is not Verdict.TAKEN:
+    def consume_forced(self) -> None:
+        """Append the tokens that the constraint forces, which other engines call fast-forward tokens."""
+        while self._log.tokens_left and not self.finished and (tokens := self._forced_tokens()):
+            for token in tokens[: self._log.tokens_left]:
+                if (verdict := self.try_consume(token, forced=True)) is not Verdict.TAKEN:
                     self.overrule(token, verdict)
                     break
                 if self._markup_ahead():
                     break
 
     def overrule(self, token: int, verdict: Verdict) -> None:
-        """Write the ending in place of a token that the model wanted, as far as the two differ."""
+        """In place of a refused token, write the ending, up to the first byte in which the two differ."""
         with self._lock:
             if self._healing and self._rules.healed_id is not None:
-                self._push(self._rules.healed_id, self._trail.here, forced=True)
+                self._push(self._rules.healed_id, self._log.state, forced=True)
                 return
             wanted, named = self._lexicon.pieces[token], len(self.shortened)
             respelled = verdict is Verdict.TOO_LONG and self._respell(wanted)
             if verdict is not Verdict.ILLEGAL and not respelled and not self._position.settled:
-                count, wanted = self._trail.last_break(wanted)
-                self._go_back(count)
-            place = self._trail.here
-            if (
-                place.ending is None
-                or (spelled := place.spelled or self._lexicon.spell(place.ending)) is None
-            ):
-                raise GenerationError(
-                    "No token of this model can continue the answer. Loosen the constraint."
-                )
-            agreed = sum(
-                1
-                for _ in itertools.takewhile(lambda p: p[0] == p[1], zip(wanted, place.ending, strict=False))
-            )
-            if agreed < len(wanted) and (fork := place.position.feed(wanted[:agreed])):
+                count, wanted = self._log.last_break(wanted)
+                self._rollback(count)
+            state = self._log.state
+            ending = state.ending
+            if ending is None or (spelled := state.spelled or self._lexicon.spell(ending)) is None:
+                raise GenerationError(_NO_TOKEN)
+            differs = (agreed := common_prefix_length(wanted, ending)) < len(wanted)
+            if differs and (fork := state.position.feed(wanted[:agreed])):
                 self.shortened[fork.pointer(wanted[agreed])] = None
             self._write(spelled, agreed, at_least=min(agreed + 1, len(wanted)))
-            self.pressed |= verdict is Verdict.TOO_LONG and (
-                agreed < len(wanted) or len(self.shortened) > named
-            )
-            self._ended = agreed == len(place.ending) < len(wanted) or not spelled
-            if agreed < len(wanted):  # Never go back over this, or the same choice would come up again.
-                self._trail.commit()
+            self.hit_budget |= verdict is Verdict.TOO_LONG and (differs or len(self.shortened) > named)
+            self._ended = agreed == len(ending) < len(wanted) or not spelled
+            if differs:  # Never roll this back, or the same choice would come up again.
+                self._log.commit()
 
     def _respell(self, wanted: bytes) -> bool:
         """What the model is heading for may fit in other tokens: "false" does where "f" and "alse" do not."""
         here, after = self._position, self._position.feed(wanted)
         rest = after.ending(self._lexicon) if after and after.settled else None
         spelled = None if rest is None else self._lexicon.spell(wanted + rest)
-        if rest is None or spelled is None or len(spelled) > self._trail.tokens_left:
+        if rest is None or spelled is None or len(spelled) > self._log.tokens_left:
             return False
-        self._trail.here = Place(here, wanted + rest, spelled)
+        self._log.state = GuideState(here, wanted + rest, spelled)
         return True
 
     def _write(self, spelled: list[int], agreed: int, at_least: int) -> None:
+        """Append the ending's tokens for `at_least` bytes. The model wanted only the first `agreed` bytes."""
         written = 0
-        for n, token in enumerate(spelled[: self._trail.tokens_left]):
+        for n, token in enumerate(spelled[: self._log.tokens_left]):
             if n and written >= at_least:
                 return
             position, data = self._position, self._lexicon.pieces[token]
@@ -265,22 +265,19 @@ class Guide:
                 if (after := position.step(byte)) is None:
                     raise GenerationError("The ending that was found is not valid. Please report the schema.")
                 position, written = after, written + 1
-            self._push(
-                token,
-                Place(position, (self._trail.here.ending or b"")[len(data) :], spelled[n + 1 :]),
-                forced=True,
-            )
+            rest = (self._log.state.ending or b"")[len(data) :]
+            self._push(token, GuideState(position, rest, spelled[n + 1 :]), forced=True)
 
     @property
     def _position(self) -> Position:
-        return self._trail.here.position
+        return self._log.state.position
 
-    def _dictated(self) -> list[int]:
+    def _forced_tokens(self) -> list[int]:
         if self._healing:
             return []
         if not (tokens := self._markup_ahead() or (self._matcher.forced() if self._matcher else [])):
             with self._lock:
-                data, last = self._position.dictated()
+                data, last = self._position.forced_bytes()
             tokens = self._lexicon.usual_spelling(data) if data else []
             tokens = tokens if last else tokens[:-1]  # That one may merge with what follows.
             tokens = tokens[: self.lookahead.legal_run(tokens)] if tokens else []
@@ -292,11 +289,11 @@ class Guide:
         return self._lexicon.through_markup(text) if (text := self._position.fixed_text) else []
 
     def _stops_here(self, token: int) -> bool:
-        return token in self._rules.stop_ids and not self._healing and self.complete
+        return token in self._rules.stop_ids and not self._healing and self.is_accepting
 
     @property
     def _healing(self) -> bytes:
-        return self._fitter.healing(self._trail)
+        return self._fitter.healing(self._log)
 
     def _bytes_of(self, token: int) -> bytes:
         return self._lexicon.pieces[token][len(self._healing) :]
@@ -307,7 +304,7 @@ class Guide:
             spelled = self._lexicon.spell(data)
             if spelled is None or self._matcher.legal_run(spelled) < len(spelled):
                 return None
-        elif not (data or self._healing) and (self._matcher or not self.complete):
+        elif not (data or self._healing) and (self._matcher or not self.is_accepting):
             return None  # A special token. It would bring the answer no nearer to its end.
         return self._position.feed(data)
 
@@ -317,10 +314,10 @@ class Guide:
         return mask
 
     def _phrase_tokens(self, token: int) -> int:
-        """How many tokens to take back, if this one completes a banned phrase."""
+        """How many tokens to roll back, if this one completes a banned phrase."""
         written, position = self.written, self._position
         begun = position.banned_with(self._bytes_of(token))
-        if not begun or position.settled or self.rewinds >= self._trail.budget + MAX_REWINDS:
+        if not begun or position.settled or self.rewinds >= self._log.budget + MAX_REWINDS:
             return 0
         first = max(self.committed, written.tokens_before(len(written.text) - begun))
         chosen = (n for n in range(first, len(written)) if not written.forced[n])
@@ -329,24 +326,24 @@ class Guide:
     def _rewind(self, token: int) -> bool:
         if count := self._phrase_tokens(token):
             self._tried.setdefault(len(self.written) - count, []).append(self.written.ids[-count])
-            self._go_back(count)
+            self._rollback(count)
             self.rewinds += 1
         return bool(count)
 
-    def _go_back(self, count: int) -> None:
+    def _rollback(self, count: int) -> None:
         if count:
-            self._trail.go_back(count)
+            self._log.rollback(count)
             self.hold()
             self._tried = {n: tokens for n, tokens in self._tried.items() if n <= len(self.written)}
 
-    def _keep_spot(self) -> None:
-        if self._rules.keeps_spots:
-            self.spots[len(self.written)] = self.spot()
+    def _keep_snapshot(self) -> None:
+        if self._rules.keeps_snapshots:
+            self.snapshots[len(self.written)] = self.snapshot()
 
-    def _push(self, token: int, place: Place, *, forced: bool) -> None:
-        self._keep_spot()
+    def _push(self, token: int, state: GuideState, *, forced: bool) -> None:
+        self._keep_snapshot()
         data, healing = self._bytes_of(token), self._healing
         matched = (self._lexicon.spell(data) or []) if healing else [token]
-        self._trail.push(token, data, place, forced=forced, matched=matched)
+        self._log.push(token, data, state, forced=forced, matched=matched)
         if healing:
-            self._trail.commit()
+            self._log.commit()

@@ -9,7 +9,7 @@ from handrail.text.written import Written
 @dataclass(slots=True)
 class Field:
     tokens: range
-    #: The place before its first byte, and the bytes of its first token that come before that.
+    #: The position before its first byte, and the bytes of its first token that precede that byte.
     start: Position
     lead: bytes
     #: Its bytes, with the space before them.

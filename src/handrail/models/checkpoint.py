@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from handrail.backends.onnx.architecture import Architecture
-from handrail.backends.protocol import Floats
 from handrail.errors import ModelError, first_line
+from handrail.models.architecture import Architecture
+from handrail.types import Floats
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"

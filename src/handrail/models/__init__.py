@@ -1,0 +1,1 @@
+"""A model's files, whichever backend runs it: finding and reading them, and caching what is built."""
