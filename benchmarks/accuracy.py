@@ -15,8 +15,12 @@ from benchmarks.scenarios import Scenario
 from benchmarks.scores import auroc, marks_of, with_interval
 from benchmarks.speed import run
 from benchmarks.workload import MAX_TOKENS, MODEL, SYSTEM, Call, distinct_tokens, read_calls
+from handrail.api.ask import prompt_ids
+from handrail.api.model import client_of
 from handrail.backends.resources import usable_threads
 from handrail.batch.scoring import Mark
+from handrail.constraints.wording import describe
+from handrail.text.prompts import with_note
 
 TECHNIQUES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -41,12 +45,14 @@ class Tally:
     passes: int = 0
 
 
-def ask(call: Call, context: handrail.Context, name: str, tally: Tally, *, rated: bool) -> None:
+def ask(
+    call: Call, model: handrail.Model, context: handrail.Context, name: str, tally: Tally, *, rated: bool
+) -> None:
     options: Any = {"max_tokens": MAX_TOKENS, "confidence": rated, **TECHNIQUES.get(name, {})}
     asks = [handrail.Ask(q["prompt"], q["schema"], **options) for q in call.questions]
     if name == FREE:  # With no grammar, only the description tells the model what is wanted.
-        described = [handrail.Ask(each.prompt, each.constraint, describe_schema=True) for each in asks]
-        asks = [handrail.Ask(each._worded(), **options) for each in described]
+        notes = [with_note(q["prompt"], describe(handrail.compile(q["schema"]))) for q in call.questions]
+        asks = [handrail.Ask(prompt, **options) for prompt in notes]
     results = context.ask_all(asks)
     tally.calls.append([])
     for question, result in zip(call.questions, results, strict=True):
@@ -56,7 +62,9 @@ def ask(call: Call, context: handrail.Context, name: str, tally: Tally, *, rated
             tally.rated += [(result.confidence[f"/{key}"], mark.right) for key, mark in marks.items()]
         usage = result.usage
         tally.tokens += usage.output_tokens + usage.thinking_tokens + usage.discarded_tokens
-    tally.tokens += distinct_tokens([context._render(each) for each in asks])
+    tally.tokens += distinct_tokens(
+        [prompt_ids(client_of(model).prompter, each, SYSTEM, call.transcript) for each in asks]
+    )
     tally.passes += max(result.usage.forward_passes for result in results)
 
 
@@ -122,7 +130,7 @@ def main() -> None:
         for call in calls:
             context = model.context(call.transcript, system=SYSTEM)
             for name in (name for name in args.techniques if name != LLAMA):
-                ask(call, context, name, tallies[name], rated=name in args.rated)
+                ask(call, model, context, name, tallies[name], rated=name in args.rated)
     if LLAMA in args.techniques:
         tallies[LLAMA] = ask_llama(calls, args.model, args.llama_folder.absolute())
     print(f"{args.model}, {len(calls)} calls, ", end="")

@@ -12,8 +12,10 @@ import onnxruntime
 
 import handrail
 from benchmarks.workload import MODEL, read_calls
+from handrail.api import input_processor
 from handrail.constraints.matcher import Matcher
-from handrail.engine import intake, loop
+from handrail.engine import loop
+from handrail.engine.request import Request
 
 
 def main() -> None:
@@ -34,7 +36,7 @@ def main() -> None:
 
         return wrapper
 
-    steps = [(intake, "guide_for"), (loop, "begin"), (loop, "advance")]
+    steps = [(input_processor, "guide_for"), (Request, "fast_forward"), (loop, "advance")]
     masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "consume")]
     for name, places in (
         ("forward", [(onnxruntime.InferenceSession, "run_with_iobinding")]),

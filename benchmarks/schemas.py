@@ -18,6 +18,7 @@ import llguidance
 
 import handrail
 from benchmarks.workload import smallest_budget
+from handrail.constraints.compiler import compiled_of
 
 LARGE_BUDGET = 2000
 
@@ -59,7 +60,7 @@ def coverage(path: Path, every: int) -> bool:
                 else "accepts an invalid one"
             )
             data = wrong[0][1].encode() if wrong else b""
-            at = constraint._compiled.replay(data)[0]
+            at = compiled_of(constraint).replay(data)[0]
             detail = f"{data[max(0, at - 50) : at]!r} then {data[at : at + 30]!r}"
         counts[verdict] += 1
         if verdict != "pass":

@@ -5,10 +5,10 @@ import numpy as np
 
 import handrail
 from handrail.api.choosing import loader_for
+from handrail.api.input_processor import InputProcessor
 from handrail.api.setup import Setup
 from handrail.backends.onnx.backend import OnnxLoader
-from handrail.backends.protocol import ForwardBatch
-from handrail.engine.intake import Intake
+from handrail.backends.protocol import NO_PARENT, ForwardBatch
 from handrail.models.source import ModelSource
 from handrail.options import SamplingParams
 
@@ -76,24 +76,40 @@ class Spy:
     def tokens_computed(self):
         return sum(map(len, self.passes))
 
+    def rows_for(self, prompt, output, *, forced=False):
+        """For how many of an answer's sampled tokens, or of all, the model gave the logits before them."""
+        sequences, asked = {NO_PARENT: ()}, set()
+        for batch in self.passes:
+            for key, parent, token in zip(batch.keys, batch.parents, batch.tokens, strict=True):
+                sequences[key] = (*sequences[parent], token)
+            asked.update(sequences[batch.keys[row]] for row in batch.logit_rows)
+        ids = ids_of(output)
+        return sum(
+            (*prompt, *ids[:n]) in asked for n, t in enumerate(output.tokens) if forced or not t.forced
+        )
 
-_intake = functools.lru_cache(maxsize=1)(Intake)
+
+_processor = functools.lru_cache(maxsize=1)(InputProcessor)
 
 
-def job_for(backend, prompt, constraint=None, basis=None, **options):
+def request_for(backend, prompt, constraint=None, evidence=None, **options):
     constraint = constraint and handrail.compile(constraint)
-    return _intake(backend.tokenizer, backend.limits).jobs(
-        list(prompt), constraint, SamplingParams(**options), basis=basis
+    return _processor(backend.tokenizer, backend.limits).process(
+        list(prompt), constraint, SamplingParams(**options), evidence=evidence
     )[0]
 
 
-def run(engine, jobs):
-    engine.add(jobs)
+def run(engine, requests):
+    engine.add(requests)
     for _ in range(20_000):
         if not engine.busy:
-            return [job.future.result(0) for job in jobs]
+            return [request.future.result(0) for request in requests]
         engine.step()
     raise AssertionError("the engine is stuck")
+
+
+def ids_of(output):
+    return [token.id for token in output.tokens]
 
 
 def computed(usage):

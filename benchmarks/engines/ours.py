@@ -9,6 +9,7 @@ from typing import Any
 import handrail
 from benchmarks.engines import llama_build
 from benchmarks.engines.protocol import Question, Reply, Task, report
+from handrail.api.model import client_of
 from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.protocol import NO_PARENT, Backend, ForwardBatch
 from handrail.engine.leases import Lease
@@ -16,28 +17,19 @@ from handrail.models.source import ModelSource
 from handrail.types import DEFAULT_CONTEXT_TOKENS
 
 
-class _Call:
-    """What `model.context` is to a text, for prompts that are ids already."""
-
-    def __init__(self) -> None:
-        self._lease: Lease | None = Lease()
-
-    def _render(self, ask: handrail.Ask[Any]) -> list[int]:
-        return list(ask.prompt)  # type: ignore[arg-type]
-
-    def _basis(self, ask: handrail.Ask[Any]) -> None:
-        return None
-
-
 def answer(model: handrail.Model, task: Task, options: dict[str, Any]) -> list[Reply]:
-    results = []
+    results, client = [], client_of(model)
     for questions in [list(itertools.chain(*task.calls))] if task.together else task.calls:
         asks = [
             handrail.Ask(q.ids, q.schema, max_tokens=task.max_tokens, ignore_eos=True, **options)
             for q in questions
         ]
-        results += model._desk.run(model._desk.prepare_all(asks, call := _Call()))
-        model._desk.runner.end(call._lease or Lease())
+        # What `model.context` does for a text, for prompts that are ids already.
+        handles, lease = [handle for ask in asks for handle in client.prepare(ask)], Lease()
+        for handle in handles:
+            handle.request.lease = lease
+        results += client.run(handles)
+        client.thread.end_lease(lease)
     return [
         Reply(
             r.text,

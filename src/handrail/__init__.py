@@ -1,7 +1,7 @@
 """Fast, typed, counted answers from local language models. The names below are the whole public API."""
 
 from handrail.api.ask import Ask
-from handrail.api.jobs import Job
+from handrail.api.handle import Job
 from handrail.api.loading import load, load_async
 from handrail.api.model import Context, Model
 from handrail.api.streams import Stream, Streams

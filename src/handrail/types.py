@@ -12,6 +12,7 @@ from handrail.errors import HandrailError
 T_co = TypeVar("T_co", covariant=True)
 
 Floats: TypeAlias = NDArray[np.float32]
+Doubles: TypeAlias = NDArray[np.float64]
 FinishReason: TypeAlias = Literal["stop", "length", "timeout", "cancelled", "error"]
 BackendName: TypeAlias = Literal["onnx", "llamacpp", "transformers"]
 KVCache: TypeAlias = Literal["auto", "f32", "f16", "q8", "q4"]
@@ -82,7 +83,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Generic[T_co]):
-    """One answer with its ledger. `value` raises exactly when `error` is set."""
+    """One answer with its usage. `value` raises exactly when `error` is set."""
 
     id: str | None
     text: str
@@ -118,6 +119,10 @@ class Result(Generic[T_co]):
     @property
     def token_ids(self) -> list[int]:
         return [token.id for token in self.tokens]
+
+
+def failure_of(result: Result[Any]) -> HandrailError | None:
+    return result._failure
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,7 @@ def test_careful_turns_options_on_and_those_given_win(model):
         for each in ({"careful": True}, CAREFUL)
     )
     assert careful.tokens == spelled_out.tokens
-    assert not Ask("Go.", careful=True, whole_options=False)._settings.whole_options
+    assert not Ask("Go.", careful=True, whole_options=False)._params.whole_options
 
 
 def test_any_model_can_think_first(smol):

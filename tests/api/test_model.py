@@ -12,6 +12,7 @@ import pytest
 
 import handrail
 from handrail import Ask, Regex
+from handrail.api.model import client_of
 from handrail.engine.loop import Engine
 from tests.helpers import CALL, computed
 
@@ -173,7 +174,7 @@ def test_a_timeout_raises_at_value(model):
         _ = result.value
 
 
-def test_close_ends_running_jobs_and_later_use_raises(model):
+def test_close_ends_running_requests_and_later_use_raises(model):
     call, job = model.context("Text"), model.submit(**ENDLESS)
     model.close()
     assert job.result().finish_reason == "cancelled"
@@ -236,5 +237,5 @@ def test_texts_that_were_let_go_leave_the_cache_and_one_that_is_held_stays(model
     cached(held := model.context("h" * 900))
     for n in range(12):
         cached(model.context(f"{n:x}" * 900))
-    assert model._desk.runner.load.idle_tokens < 4 * 1000
+    assert client_of(model).stats.idle_tokens < 4 * 1000
     assert min(cached(held), cached(model.context("b" * 900))) > 900

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from handrail import Ask, Choice, Grammar, Regex
 from handrail.backends.random import RandomBackend
 from handrail.engine.loop import Engine
-from tests.helpers import job_for
+from tests.helpers import request_for
 from tests.scripted import Fixed, fixed_model
 
 ENDLESS = {"constraint": Regex("[a-z]{9000}"), "max_tokens": 9000}
@@ -66,23 +66,23 @@ def test_streamed_equals_plain(leaning, case):
 def test_a_committed_token_never_changes(case):
     """A real reader may come too late to see it change, so here the engine is stepped by hand."""
     backend = Fixed(LEANING, 1e-4)
-    engine, job, seen = Engine(backend), job_for(backend, [1], **case), []
+    engine, job, seen = Engine(backend), request_for(backend, [1], **case), []
     engine.add([job])
     while engine.busy:
-        seen += job.answer.steps(len(seen), job.answer.committed)
+        seen += job.answer.tokens(len(seen), job.answer.committed)
         engine.step()
-    assert job.future.result(0).steps[: len(seen)] == seen
+    assert job.future.result(0).tokens[: len(seen)] == seen
 
 
 @pytest.mark.parametrize(("constraint", "most"), [(None, 0), (Regex("([a-z]{2,5} ){40}"), 6)])
 def test_a_stream_lags_by_a_word_at_most(constraint, most):
     backend = RandomBackend(999)
-    engine, job = Engine(backend), job_for(backend, [1], constraint, max_tokens=400, ignore_eos=True)
+    engine, job = Engine(backend), request_for(backend, [1], constraint, max_tokens=400, ignore_eos=True)
     engine.add([job])
     while engine.busy:
-        assert job.output_tokens - job.answer.committed <= most
+        assert len(job.answer) - job.answer.committed <= most
         engine.step()
-    assert job.output_tokens > 100
+    assert len(job.answer) > 100
 
 
 def test_characters_that_span_tokens_arrive_whole(smol):
@@ -107,7 +107,7 @@ def test_a_stop_string_that_spans_and_splits_tokens_leaks_nothing(smol):
 @pytest.mark.parametrize("way", ["block", "loop", "error", "drop"])
 def test_leaving_cancels_the_job_and_frees_its_cells(model, way):
     stream = model.stream("Go.", **ENDLESS)
-    [job] = stream._jobs
+    [job] = stream._handles
     if way == "loop":
         for _ in stream:
             break
@@ -119,10 +119,10 @@ def test_leaving_cancels_the_job_and_frees_its_cells(model, way):
             next(stream)
             if way == "error":
                 raise KeyError
-        assert job.done()
+        assert job.future.done()
     assert job.result().finish_reason == "cancelled"
     assert job.result().usage.output_tokens < 9000
-    assert job._work.path == []
+    assert job.request.path == []
 
 
 def test_inside_a_block_a_loop_can_be_taken_up_again(model):

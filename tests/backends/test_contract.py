@@ -7,7 +7,7 @@ import pytest
 
 from handrail.backends.protocol import NO_PARENT, ForwardBatch
 from handrail.engine.loop import Engine
-from tests.helpers import SMALL_MODEL, Spy, backend_of, computed, job_for, read_all, run
+from tests.helpers import SMALL_MODEL, Spy, backend_of, computed, ids_of, read_all, request_for, run
 
 # name: (model, quantize, kv_cache, tolerance in logits). docs/models.md states the tolerances.
 BACKENDS = {
@@ -68,19 +68,19 @@ def tokens(seed, count):
 def answers(backend, *waves):
     """Run waves of prompts through one engine, and empty its cache."""
     engine = Engine(backend)
-    outcomes = [run(engine, [job_for(backend, p, max_tokens=12) for p in wave]) for wave in waves]
+    outputs = [run(engine, [request_for(backend, p, max_tokens=12) for p in wave]) for wave in waves]
     engine.clear_cache()
-    return outcomes
+    return outputs
 
 
 def assert_same_answer(backend, prompt, one, other, tolerance):
     """Equal, or parting only where the two tokens lie within the tolerance."""
-    for n, (a, b) in enumerate(zip(one.token_ids, other.token_ids, strict=False)):
+    for n, (a, b) in enumerate(zip(ids_of(one), ids_of(other), strict=False)):
         if a != b:
-            logits = read_all(backend, [*prompt, *one.token_ids[:n]])[-1]
+            logits = read_all(backend, [*prompt, *ids_of(one)[:n]])[-1]
             assert abs(logits[a] - logits[b]) < tolerance
             return
-    assert one.token_ids == other.token_ids
+    assert ids_of(one) == ids_of(other)
 
 
 def test_a_token_sees_its_ancestors_and_nothing_else(backend, tolerance):
@@ -135,11 +135,13 @@ def test_batched_equals_solo_and_cached_equals_cold(backend, tolerance):
         assert_same_answer(backend, prompt, solo, again, tolerance)
 
 
-def test_ledgers_balance_when_the_pool_overflows(backend):
-    spy = Spy(backend)
-    [outcomes] = answers(spy, [tokens(n % 2, 30) + tokens(n + 9, 20) for n in range(8)])
-    usages = [outcome.usage for outcome in outcomes]
+def test_usage_adds_up_when_the_pool_overflows(backend):
+    spy, prompts = Spy(backend), [tokens(n % 2, 30) + tokens(n + 9, 20) for n in range(8)]
+    [outputs] = answers(spy, prompts)
+    usages = [output.usage for output in outputs]
     assert all(usage.prompt_tokens == 50 for usage in usages)
-    assert all(o.usage.output_tokens == len(o.token_ids) <= 12 for o in outcomes)
+    for prompt, output in zip(prompts, outputs, strict=True):
+        assert output.usage.output_tokens == spy.rows_for(prompt, output) <= 12
+        assert output.usage.output_tokens == 12 or ids_of(output)[-1] in backend.tokenizer.vocabulary.stop_ids
     prompt_rows = sum(position < 50 for batch in spy.passes for position in batch.positions)
     assert prompt_rows == sum(map(computed, usages))

@@ -1,4 +1,4 @@
-"""Guesses of every kind save passes and change nothing. Fields side by side stay valid."""
+"""Drafts of every kind save passes and change nothing. Fields side by side stay valid."""
 
 import dataclasses
 import json
@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 import handrail
 from handrail import Regex
+from handrail.api.model import client_of
 from handrail.backends.protocol import Limits
 from handrail.backends.random import RandomBackend
 from handrail.engine.loop import Engine
-from tests.helpers import SMALL_MODEL, Spy, computed, job_for, record, run
+from tests.helpers import SMALL_MODEL, Spy, computed, record, request_for, run
 
 FLAGS = record(**{name: {"type": "boolean"} for name in "abcdef"})
 MIXED = record(name={"type": "string"}, size={"enum": ["s", "m", "l"]}, tags={"type": "array", "maxItems": 2})
@@ -33,11 +34,11 @@ def answers(specs, pass_cost, draft=None, capacity=999, pass_tokens=256):
     backend = RandomBackend(capacity)
     backend.limits = Limits(capacity, capacity, pass_tokens, 999, pass_cost)
     engine = Engine(backend, draft)
-    outcomes = run(engine, [job_for(backend, [1, 2, n % 2], **spec) for n, spec in enumerate(specs)])
+    outputs = run(engine, [request_for(backend, [1, 2, n % 2], **spec) for n, spec in enumerate(specs)])
     engine.clear_cache()
     assert backend.held_tokens == 0
-    assert draft is None or engine._scheduler._assistant._cache.pinned == 0
-    return outcomes
+    assert draft is None or engine._speculator._draft_model._cache.pinned == 0
+    return outputs
 
 
 @given(
@@ -59,10 +60,10 @@ def answers(specs, pass_cost, draft=None, capacity=999, pass_tokens=256):
     draft=st.sampled_from([None, RandomBackend, Blurred]),
     sizes=st.sampled_from([(999, 256), (100, 256), (150, 7)]),
 )
-def test_no_guess_changes_an_answer(specs, draft, sizes):
+def test_no_draft_changes_an_answer(specs, draft, sizes):
     guessed = answers(specs, 60, draft and draft(sizes[0] // 2), *sizes)
     plain = answers(specs, 0, None, *sizes)
-    assert [each.steps for each in guessed] == [each.steps for each in plain]
+    assert [each.tokens for each in guessed] == [each.tokens for each in plain]
     assert not any(each.usage.accepted_draft_tokens + each.usage.rejected_draft_tokens for each in plain)
 
 
@@ -92,10 +93,10 @@ def test_a_draft_model_that_is_wrong_is_seldom_asked_and_one_that_fails_is_left_
     spec = {"max_tokens": 160, "ignore_eos": True}
     [plain], draft = answers([spec], 0), Spy(RandomBackend(999))
     draft.after = lambda batch, logits: -logits
-    assert answers([spec], 0, draft)[0].steps == plain.steps
+    assert answers([spec], 0, draft)[0].tokens == plain.tokens
     assert len(draft.passes) < 30
     backend, draft.before = RandomBackend(999), lambda batch: 1 / 0
-    assert run(Engine(backend, draft), [job_for(backend, [1, 2, 0], **spec)])[0].steps == plain.steps
+    assert run(Engine(backend, draft), [request_for(backend, [1, 2, 0], **spec)])[0].tokens == plain.tokens
 
 
 def test_a_real_draft_model_must_share_the_vocabulary(smol):
@@ -128,15 +129,20 @@ def test_a_real_draft_model_must_share_the_vocabulary(smol):
 )
 def test_fields_side_by_side_are_valid_and_counted(schema, options, budget, seed):
     backend, prompt = Spy(RandomBackend(9999)), list(range(40))
-    job = job_for(
+    job = request_for(
         backend, prompt, schema, parallel_fields=True, max_tokens=budget, temperature=1, seed=seed, **options
     )
-    assert bool(job.helpers) == (schema != {"type": "string"})
-    [outcome] = run(Engine(backend), [job])
-    jsonschema.validate(json.loads(b"".join(step.data for step in outcome.steps)), schema)
-    assert outcome.usage.output_tokens == len(outcome.steps) <= budget
-    assert all(bool(step.score) == ("logprobs" in options) for step in outcome.steps)
-    assert computed(outcome.usage) == sum(
+    assert bool(job.strategies) == (schema != {"type": "string"})
+    [output] = run(Engine(backend), [job])
+    jsonschema.validate(json.loads(b"".join(token.data for token in output.tokens)), schema)
+    assert output.usage.output_tokens <= budget
+    assert output.usage.forward_passes == len(backend.passes)
+    sampled = output.usage.output_tokens - output.usage.forced_tokens
+    assert sampled <= sum(len(batch.logit_rows) for batch in backend.passes)
+    if options == {"logprobs": 1}:  # Then the parent has the model score each token that it copied.
+        assert output.usage.output_tokens == backend.rows_for(prompt, output, forced=True)
+    assert all(bool(token.score) == ("logprobs" in options) for token in output.tokens)
+    assert computed(output.usage) == sum(
         position < 40 for batch in backend.passes for position in batch.positions
     )
 
@@ -155,7 +161,7 @@ def test_fields_side_by_side_share_their_passes(smol):
     assert smol.tokenizer.decode(parallel.token_ids) == parallel.text
 
 
-def test_a_job_with_helpers_can_be_cancelled_or_time_out(model):
+def test_a_job_with_children_can_be_cancelled_or_time_out(model):
     schema = record(**{name: {"type": "string", "minLength": 9000} for name in "ab"})
     job = model.submit("Go.", schema, parallel_fields=True, max_tokens=20_000)
     job.cancel()
@@ -164,4 +170,4 @@ def test_a_job_with_helpers_can_be_cancelled_or_time_out(model):
         model.ask("Go.", schema, parallel_fields=True, max_tokens=20_000, timeout=0.01).finish_reason
         == "timeout"
     )
-    assert model._desk.runner.load.held_tokens == 0
+    assert client_of(model).stats.held_tokens == 0

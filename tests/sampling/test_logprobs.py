@@ -8,7 +8,7 @@ from handrail import Regex
 from handrail.backends.protocol import Limits
 from handrail.backends.random import RandomBackend
 from handrail.engine.loop import Engine
-from tests.helpers import SMALL_MODEL, Spy, job_for, read_all, run
+from tests.helpers import SMALL_MODEL, Spy, ids_of, read_all, request_for, run
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -57,28 +57,29 @@ def test_every_token_is_scored_by_the_logits_before_it(constraint, sizes, seed, 
         Engine(backend),
         {"max_tokens": budget, "temperature": seed % 2, "banned_strings": banned},
     )
-    jobs = [
-        job_for(backend, prompt, constraint, logprobs=2, prompt_logprobs=0, seed=n, **options) for n in (0, 1)
+    requests = [
+        request_for(backend, prompt, constraint, logprobs=2, prompt_logprobs=0, seed=n, **options)
+        for n in (0, 1)
     ]
-    plain, *outcomes = run(engine, [job_for(backend, prompt, constraint, seed=0, **options), *jobs])
-    assert plain.token_ids == outcomes[0].token_ids
+    plain, *outputs = run(engine, [request_for(backend, prompt, constraint, seed=0, **options), *requests])
+    assert ids_of(plain) == ids_of(outputs[0])
     engine.clear_cache()
     assert backend.held_tokens == 0
-    for job, outcome in zip(jobs, outcomes, strict=True):
-        ids = prompt + outcome.token_ids
+    for request, output in zip(requests, outputs, strict=True):
+        ids = prompt + ids_of(output)
         rows = log_softmax(read_all(RandomBackend(256), ids))
-        scores = [*job.prompt_scores, *(step.score for step in outcome.steps)]
+        scores = [*request.prompt_scores, *(token.score for token in output.tokens)]
         assert [score.logprob for score in scores] == pytest.approx(
             rows[range(len(ids) - 1), ids[1:]], abs=1e-5
         )
         assert [id_ for id_, _ in scores[-1].top] == np.argsort(-rows[-2])[:2].tolist()
-        assert 0 <= outcome.usage.cached_tokens <= outcome.usage.prompt_tokens == length
+        assert 0 <= output.usage.cached_tokens <= output.usage.prompt_tokens == length
 
 
 def test_a_job_that_asks_for_none_gets_no_extra_logits_and_no_extra_pass():
     def rows_of_each_pass(**options):
         backend = Spy(RandomBackend(99))
-        run(Engine(backend), [job_for(backend, [1, 2, 3], Regex("It is (a|b), then"), **options)])
+        run(Engine(backend), [request_for(backend, [1, 2, 3], Regex("It is (a|b), then"), **options)])
         return [len(batch.logit_rows) for batch in backend.passes]
 
     assert rows_of_each_pass() == rows_of_each_pass(logprobs=5, logprobs_mode="sampled") == [1]

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import handrail
-from handrail.api.feed import Feed
-from handrail.api.model import Model
+from handrail.api.model import Model, client_of
+from handrail.api.output_collector import OutputCollector
 from handrail.backends.random import RandomBackend
 from handrail.models.source import ModelSource
 from handrail.text.huggingface import HuggingFaceTokenizer
@@ -71,10 +71,10 @@ def chat(backend, source, **body):
     with Model("m", backend, Prompter(backend.tokenizer, source)) as model:
         exchange, feed = (
             Chat(ChatRequest.model_validate(chat_body(return_token_ids=True, **body)), Served(model)),
-            Feed(),
+            OutputCollector(),
         )
         feed.add(0, exchange.prepared[0])
-        model._desk.start(exchange.prepared)
+        client_of(model).start(exchange.prepared)
         deltas = [
             event["choices"][0]["delta"] for update in iter(feed.next, None) for event in exchange.on(update)
         ]

@@ -5,9 +5,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.constraints.wording import describe
-from handrail.errors import OptionError
 from handrail.options import Options, SamplingParams
-from handrail.text.prompts import Prompt, with_note
+from handrail.text.prompts import Prompt, Prompter, about, with_note
 from handrail.types import T_co
 
 T = TypeVar("T")
@@ -53,17 +52,21 @@ class Ask(Generic[T_co]):
         self.prompt = prompt
         self.constraint = constraint
         self.id = id
-        self._settings = SamplingParams.of(options)
-
-    def _worded(self) -> Prompt:
-        """The prompt, with the constraint described if that was asked for."""
-        if not self._settings.describe_schema or self.constraint is None:
-            return self.prompt
-        if not (note := describe(compile(self.constraint))):
-            return self.prompt
-        if (worded := with_note(self.prompt, note)) is None:
-            raise OptionError("describe_schema needs a question or messages. A raw prompt is left as it is.")
-        return worded
+        self._params = SamplingParams.of(options)
 
     def __repr__(self) -> str:
         return f"Ask(id={self.id!r})"  # Without the prompt, which must stay out of logs.
+
+
+def params_of(ask: Ask[Any]) -> SamplingParams:
+    return ask._params
+
+
+def prompt_ids(
+    prompter: Prompter, ask: Ask[Any], system: str | None = None, text: str | None = None
+) -> list[int]:
+    """What the model reads for a question, alone or about a `text`."""
+    prompt = ask.prompt
+    if ask._params.describe_schema and ask.constraint is not None:
+        prompt = with_note(prompt, describe(compile(ask.constraint)))
+    return prompter.ids(prompt if text is None else about(text, prompt), system, ask._params.think)

@@ -2,22 +2,19 @@
 
 import asyncio
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from handrail.api.ask import Ask, Textual, Typed
-from handrail.api.desk import Desk
-from handrail.api.jobs import Job
+from handrail.api.ask import Ask, Textual, Typed, params_of
+from handrail.api.client import EngineClient, SharedText
+from handrail.api.handle import Job, RequestHandle
 from handrail.api.streams import Stream, Streams
 from handrail.api.tokenizer import Tokenizer
 from handrail.backends.protocol import Backend
-from handrail.engine.evidence import Basis
 from handrail.engine.leases import Lease
 from handrail.errors import InputError, OptionError
 from handrail.options import SingleOptions
-from handrail.text.prompts import Prompt, Prompter, about, require_text
+from handrail.text.prompts import Prompt, Prompter, require_text
 from handrail.types import Result
 
 T = TypeVar("T")
@@ -27,15 +24,9 @@ class AskOptions(SingleOptions, total=False):
     id: str | None
 
 
-class _Askable(ABC):
-    _desk: Desk
-    _lease: Lease | None = None
-
-    @abstractmethod
-    def _render(self, ask: Ask[Any]) -> list[int]: ...
-
-    def _basis(self, ask: Ask[Any]) -> Basis | None:
-        return None
+class _Askable:
+    _client: EngineClient
+    _about: SharedText | None = None
 
     @overload
     def ask(self, prompt: Prompt, constraint: Typed[T], **options: Unpack[AskOptions]) -> Result[T]: ...
@@ -59,7 +50,7 @@ class _Askable(ABC):
     ) -> list[Result[Any]]: ...
     def ask(self, prompt: Prompt, constraint: object = None, **options: Any) -> Any:
         """Ask one question and wait. With `n`, it gives a list. Bad input raises `InputError`."""
-        results = self._desk.run(self._desk.prepare(Ask(prompt, constraint, **options), self))
+        results = self._client.run(self._client.prepare(Ask(prompt, constraint, **options), self._about))
         return results[0] if options.get("n") is None else results
 
     @overload
@@ -88,8 +79,10 @@ class _Askable(ABC):
     ) -> list[Result[Any]]: ...
     async def ask_async(self, prompt: Prompt, constraint: object = None, **options: Any) -> Any:
         """`ask`, without blocking the event loop. Cancelling the task cancels the job."""
-        jobs = await asyncio.to_thread(self._desk.prepare, Ask(prompt, constraint, **options), self)
-        results = await self._desk.run_async(jobs)
+        handles = await asyncio.to_thread(
+            self._client.prepare, Ask(prompt, constraint, **options), self._about
+        )
+        results = await self._client.run_async(handles)
         return results[0] if options.get("n") is None else results
 
     @overload
@@ -102,7 +95,7 @@ class _Askable(ABC):
     def submit(self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]) -> Job[Any]: ...
     def submit(self, prompt: Prompt, constraint: object = None, **options: Any) -> Job[Any]:
         """Start one question and return at once."""
-        return self._desk.start(self._prepare_one(prompt, constraint, options))[0]
+        return Job(self._client.start(self._prepare_one(prompt, constraint, options))[0])
 
     @overload
     def stream(self, prompt: Prompt, constraint: Typed[T], **options: Unpack[AskOptions]) -> Stream[T]: ...
@@ -114,7 +107,7 @@ class _Askable(ABC):
     def stream(self, prompt: Prompt, constraint: object, **options: Unpack[AskOptions]) -> Stream[Any]: ...
     def stream(self, prompt: Prompt, constraint: object = None, **options: Any) -> Stream[Any]:
         """Start one question, to read its tokens as they come."""
-        return Stream(self._desk, self._prepare_one(prompt, constraint, options))
+        return Stream(self._client, self._prepare_one(prompt, constraint, options))
 
     @overload
     async def stream_async(
@@ -130,50 +123,41 @@ class _Askable(ABC):
     ) -> Stream[Any]: ...
     async def stream_async(self, prompt: Prompt, constraint: object = None, **options: Any) -> Stream[Any]:
         """`stream`, without blocking the event loop while the constraint compiles."""
-        return Stream(self._desk, await asyncio.to_thread(self._prepare_one, prompt, constraint, options))
+        return Stream(self._client, await asyncio.to_thread(self._prepare_one, prompt, constraint, options))
 
     def ask_all(self, asks: Iterable[Ask[Any]]) -> list[Result[Any]]:
         """Ask questions together, and get their results in order. A bad question fails alone."""
-        return self._desk.run(self._desk.prepare_all(_listed(asks), self))
+        return self._client.run(self._client.prepare_all(_listed(asks), self._about))
 
     async def ask_all_async(self, asks: Iterable[Ask[Any]]) -> list[Result[Any]]:
         """`ask_all`, without blocking the event loop. Cancelling the task cancels the jobs."""
-        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self)
-        return await self._desk.run_async(prepared)
+        prepared = await asyncio.to_thread(self._client.prepare_all, _listed(asks), self._about)
+        return await self._client.run_async(prepared)
 
     def stream_all(self, asks: Iterable[Ask[Any]]) -> Streams:
         """`ask_all`, as one stream of the tokens and results of all answers."""
-        return Streams(self._desk, self._desk.prepare_all(_listed(asks), self))
+        return Streams(self._client, self._client.prepare_all(_listed(asks), self._about))
 
     async def stream_all_async(self, asks: Iterable[Ask[Any]]) -> Streams:
         """`stream_all`, without blocking the event loop while the constraints compile."""
-        prepared = await asyncio.to_thread(self._desk.prepare_all, _listed(asks), self)
-        return Streams(self._desk, prepared)
+        prepared = await asyncio.to_thread(self._client.prepare_all, _listed(asks), self._about)
+        return Streams(self._client, prepared)
 
-    def _prepare_one(self, prompt: Prompt, constraint: object, options: dict[str, Any]) -> list[Job[Any]]:
+    def _prepare_one(
+        self, prompt: Prompt, constraint: object, options: dict[str, Any]
+    ) -> list[RequestHandle]:
         ask = Ask(prompt, constraint, **options)
-        if ask._settings.n > 1:
+        if params_of(ask).n > 1:
             raise OptionError("A job is one answer. For n of them, use ask or stream_all.")
-        return self._desk.prepare(ask, self)
+        return self._client.prepare(ask, self._about)
 
 
 class Context(_Askable):
     """A text to ask questions about. It is read once, and stays cached while it is alive and has room."""
 
-    def __init__(self, desk: Desk, text: str, system: str | None) -> None:
-        self._desk, self._text, self._system = desk, text, system
-        self._lease = Lease()
-        weakref.finalize(self, desk.runner.end, self._lease)
-
-    def _render(self, ask: Ask[Any]) -> list[int]:
-        return self._desk.prompter.ids(about(self._text, ask._worded()), self._system, ask._settings.think)
-
-    def _basis(self, ask: Ask[Any]) -> Basis:
-        return Basis(self._folded, self._desk.prompter.ids(ask._worded(), self._system, ask._settings.think))
-
-    @cached_property
-    def _folded(self) -> str:
-        return self._text.casefold()
+    def __init__(self, client: EngineClient, text: str, system: str | None) -> None:
+        self._client, self._about = client, SharedText(text, system, lease := Lease())
+        weakref.finalize(self, client.thread.end_lease, lease)
 
 
 class Model(_Askable):
@@ -192,24 +176,24 @@ class Model(_Askable):
         #: What `load` picked, such as "llamacpp" and "cpu".
         self.backend, self.device = runs_on
         self.tokenizer = Tokenizer(prompter)
-        self._desk = Desk(backend, prompter, draft)
-        # Contexts and jobs keep the desk alive. When the last is gone, or at exit, the engine stops.
-        weakref.finalize(self._desk, self._desk.runner.close)
+        self._client = EngineClient(backend, prompter, draft)
+        # Contexts and jobs keep the client alive. When the last is gone, or at exit, the engine stops.
+        weakref.finalize(self._client, self._client.thread.close)
 
     def context(self, text: str, *, system: str | None = None) -> Context:
         """The model reads `text`, a blank line and then each question, as one user message."""
-        self._desk.runner.check_open()
+        self._client.thread.check_open()
         require_text(text, "The text")
         if system is not None:
             require_text(system, "The system prompt", may_be_blank=True)
-        return Context(self._desk, text, system)
+        return Context(self._client, text, system)
 
     def close(self) -> None:
         """Cancel unfinished jobs and free the memory."""
-        self._desk.runner.close()
+        self._client.thread.close()
 
     def __enter__(self) -> Self:
-        self._desk.runner.check_open()
+        self._client.thread.check_open()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -218,8 +202,10 @@ class Model(_Askable):
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
-    def _render(self, ask: Ask[Any]) -> list[int]:
-        return self._desk.prompter.ids(ask._worded(), think=ask._settings.think)
+
+def client_of(model: Model) -> EngineClient:
+    """The way into the engine for the server, batch runs and other layers of Handrail."""
+    return model._client
 
 
 def _listed(asks: Iterable[Ask[T]]) -> list[Ask[T]]:

@@ -1,37 +1,38 @@
-"""From the engine's steps and outcome to the user's tokens and result."""
+"""From the engine's output to the user's tokens and result."""
 
 import codecs
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from handrail.constraints.compiler import Constraint
-from handrail.engine.answer import Step
-from handrail.engine.job import Job, Outcome
+from handrail.constraints.compiler import Constraint, read_answer
+from handrail.engine.answer import OutputToken
+from handrail.engine.request import RequestOutput
 from handrail.errors import GenerationError, HandrailError
 from handrail.text.tokenizer import Vocabulary
 from handrail.types import Alternative, Result, Token, Usage
 
 
-class Decoder:
-    """Makes tokens of steps, as they come."""
+class Detokenizer:
+    """Incremental: each token gets the characters that it completes."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self._vocabulary, self._pending_bytes = vocabulary, b""
         self.tokens: list[Token] = []
-        self._begun = b""
 
-    def add(self, steps: Sequence[Step], *, last: bool) -> None:
-        """A step that ends inside a character is left until it is known whether another follows."""
-        for count, step in enumerate(steps, 1):
-            data = self._begun + step.data
-            text, used = codecs.utf_8_decode(data, "replace", last and count == len(steps))
-            if used < len(data) and count == len(steps):
-                return
-            self._begun, score = data[used:], step.score
+    def add(self, new: Sequence[OutputToken], *, last: bool) -> list[Token]:
+        """Returns all tokens. One that ends inside a character waits until it is known if another follows."""
+        for count, token in enumerate(new, 1):
+            data = self._pending_bytes + token.data
+            text, used = codecs.utf_8_decode(data, "replace", last and count == len(new))
+            if used < len(data) and count == len(new):
+                break
+            self._pending_bytes, score, stats = data[used:], token.score, token.mask_stats
             top = tuple(self._alternative(*each) for each in score.top) if score else ()
-            mass, wanted = (step.reading.mass, step.reading.wanted) if step.reading else (None, None)
-            own = step.id, step.data, text, step.forced, score.logprob if score else None
+            mass, wanted = (math.exp(stats.log_mass), stats.wanted) if stats else (None, None)
+            own = token.id, token.data, text, token.forced, score.logprob if score else None
             self.tokens.append(Token(*own, top, mass, self._alternative(*wanted) if wanted else None))
+        return self.tokens
 
     def _alternative(self, id_: int, logprob: float) -> Alternative:
         data = self._vocabulary.answer_bytes(id_)
@@ -39,45 +40,35 @@ class Decoder:
 
 
 def result_of(
-    outcome: Outcome, tokens: Sequence[Token], constraint: Constraint[Any] | None, **fields: Any
+    output: RequestOutput, tokens: Sequence[Token], constraint: Constraint[Any] | None, **fields: Any
 ) -> Result[Any]:
     text = "".join(token.text for token in tokens)
     value: object = text
-    reason, failure = outcome.finish_reason, outcome.failure
+    reason, failure = output.finish_reason, output.failure
     if failure is None and constraint is not None:
-        if not outcome.complete:
+        if not output.complete:
             failure = GenerationError(
                 f"The answer is incomplete: it was cut at {len(tokens)} tokens. Raise max_tokens."
             )
         else:
             try:
-                value = constraint._read(text)
+                value = read_answer(constraint, text)
             except GenerationError as error:
                 reason, failure = "error", error
     return Result(
         text=text,
         tokens=tuple(tokens),
-        usage=outcome.usage,
+        usage=output.usage,
         finish_reason=reason,
-        shortened=list(outcome.shortened) if constraint else [],
-        stop_string=outcome.stop_string,
-        unsupported=dict(outcome.unsupported),
-        drift=outcome.drift,
-        confidence=outcome.confidence,
+        shortened=list(output.shortened) if constraint else [],
+        stop_string=output.stop_string,
+        unsupported=dict(output.unsupported),
+        drift=output.drift,
+        confidence=output.confidence,
         _value=None if failure else value,
         _failure=failure,
         **fields,
     )
-
-
-def scored_prompt(job: Job, vocabulary: Vocabulary) -> tuple[Token, ...] | None:
-    """The first token has no score, as nothing comes before it. Special tokens are spelled out."""
-    if job.settings.prompt_logprobs is None:
-        return None
-    scored = zip(job.tokens[: job.prompt_length], [None, *job.prompt_scores], strict=False)
-    decoder = Decoder(vocabulary)
-    decoder.add([Step(id_, vocabulary.pieces[id_], False, score) for id_, score in scored], last=True)
-    return tuple(decoder.tokens)
 
 
 def refusal(id: str | None, error: HandrailError, sample: int = 0) -> Result[Any]:

@@ -5,45 +5,45 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Generator, Iterator, Sequence
 from typing import Any, Generic, Self, TypeVar
 
-from handrail.api.desk import Desk, Prepared
-from handrail.api.feed import Feed
-from handrail.api.jobs import Job
+from handrail.api.client import EngineClient, Prepared, cancel_all
+from handrail.api.handle import RequestHandle
+from handrail.api.output_collector import OutputCollector
 from handrail.types import Result, T_co, Token, Update
 
 Item = TypeVar("Item")
 
 
 class _Reader(ABC, Generic[Item]):
-    """Leaving cancels: the `with` block if there is one, and otherwise the loop."""
+    """Leaving the `with` block cancels the requests. Without a block, leaving the loop does."""
 
-    def __init__(self, desk: Desk, prepared: Sequence[Prepared]) -> None:
-        self._prepared, self._feed, self._in_block = prepared, Feed(), False
+    def __init__(self, client: EngineClient, prepared: Sequence[Prepared]) -> None:
+        self._prepared, self._collector, self._in_block = prepared, OutputCollector(), False
         for index, each in enumerate(prepared):
-            self._feed.add(index, each)
-        self._jobs = desk.start(prepared)
+            self._collector.add(index, each)
+        self._handles = client.start(prepared)
         #: For each answer, how many of its tokens the reader has had.
         self._read = [0] * len(prepared)
-        self._cancel = weakref.finalize(self, _cancel_all, self._jobs)
+        self._cancel = weakref.finalize(self, cancel_all, self._handles)
 
     @abstractmethod
     def _item(self, update: Update) -> Item | None:
         """None for an update that the reader does not get."""
 
     def cancel(self) -> None:
-        """End all that is unfinished before the next pass. Results still have exact ledgers."""
+        """End all that is unfinished before the next pass. Results still have exact usage."""
         self._cancel()
 
     def done(self) -> bool:
-        return all(job.done() for job in self._jobs)
+        return all(handle.future.done() for handle in self._handles)
 
     def __next__(self) -> Item:
-        while update := self._feed.next():
+        while update := self._collector.next():
             if item := self._take(update):
                 return item
         raise StopIteration
 
     async def __anext__(self) -> Item:
-        while update := await self._feed.next_async():
+        while update := await self._collector.next_async():
             if item := self._take(update):
                 return item
         raise StopAsyncIteration
@@ -70,27 +70,27 @@ class _Reader(ABC, Generic[Item]):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.cancel()
-        for job in self._jobs if _may_wait(kind) else ():
-            job.result()
+        for handle in self._handles if _may_wait(kind) else ():
+            handle.result()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.cancel()
-        for job in self._jobs if _may_wait(kind) else ():
-            await job
+        for handle in self._handles if _may_wait(kind) else ():
+            await handle
 
     def _take(self, update: Update) -> Item | None:
         self._read[update.index] += update.token is not None
         return self._item(update)
 
     def _partial(self, index: int) -> Any:
-        """It keeps step with a reader that has begun, until the stream is over."""
-        if not isinstance(job := self._prepared[index], Job):
+        """While a loop is reading the stream, only the tokens that it has had count."""
+        if not isinstance(handle := self._prepared[index], RequestHandle):
             return None
         keeps_step = any(self._read) and self._cancel.alive
-        return job._parse(job._tokens()[: self._read[index] if keeps_step else None])
+        return handle.partial(self._read[index] if keeps_step else None)
 
 
 class Stream(_Reader[Token], Generic[T_co]):
@@ -102,12 +102,12 @@ class Stream(_Reader[Token], Generic[T_co]):
         return self._partial(0)
 
     def result(self) -> Result[T_co]:
-        result: Result[T_co] = self._jobs[0].result()
+        result: Result[T_co] = self._handles[0].result()
         self.cancel()
         return result
 
     def __await__(self) -> Generator[Any, None, Result[T_co]]:
-        yield from self._jobs[0].__await__()
+        yield from self._handles[0].__await__()
         return self.result()
 
     def _item(self, update: Update) -> Token | None:
@@ -123,25 +123,20 @@ class Streams(_Reader[Update]):
 
     def results(self) -> list[Result[Any]]:
         try:
-            return [each.result() if isinstance(each, Job) else each for each in self._prepared]
+            return [each.result() if isinstance(each, RequestHandle) else each for each in self._prepared]
         finally:
             self.cancel()
 
     def __await__(self) -> Generator[Any, None, list[Result[Any]]]:
         try:
-            for job in self._jobs:
-                yield from job.__await__()
+            for handle in self._handles:
+                yield from handle.__await__()
         finally:
             self.cancel()
         return self.results()
 
     def _item(self, update: Update) -> Update:
         return update
-
-
-def _cancel_all(jobs: Sequence[Job[Any]]) -> None:
-    for job in jobs:
-        job.cancel()
 
 
 def _may_wait(kind: type[BaseException] | None) -> bool:

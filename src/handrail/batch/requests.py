@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail.api.model import Model
+from handrail.api.model import Model, client_of
 from handrail.api.streams import Streams
 from handrail.batch.records import Outcome, Record
 from handrail.errors import InputError
@@ -45,7 +45,7 @@ def _reply(model: Model, method: Any, url: Any, body: Any) -> Json:
         raise from_validation(error) from None
     if not isinstance(exchange := answer(request, Served(model)), Exchange):
         return exchange
-    with Streams(model._desk, exchange.prepared) as updates:
+    with Streams(client_of(model), exchange.prepared) as updates:
         for update in updates:
             exchange.on(update)
     return exchange.whole()

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from handrail.api.ask import Ask
-from handrail.api.model import Model
+from handrail.api.ask import Ask, params_of, prompt_ids
+from handrail.api.model import Model, client_of
 from handrail.errors import InputError
-from handrail.text.prompts import MAX_PROMPT_CHARACTERS, about
+from handrail.text.prompts import MAX_PROMPT_CHARACTERS
 from handrail.wire.questions import Question
 
 #: The part of the text that goes.
@@ -38,15 +38,15 @@ def trimmed(model: Model, text: str, questions: Sequence[Question], part: Trim) 
 
 
 def _longest(model: Model, ask: Ask[Any], system: str | None, cut: Callable[[int], str], most: int) -> int:
-    settings, prompt = ask._settings, ask._worded()
+    params, client = params_of(ask), client_of(model)
 
     def length(kept: int) -> int:
-        return len(model._desk.prompter.ids(about(cut(kept), prompt), system, settings.think))
+        return len(prompt_ids(client.prompter, ask, system, cut(kept)))
 
-    limit = model._desk.limits.max_model_len
+    limit = client.limits.max_model_len
     if (room := limit - length(1)) < 2:  # No cut can save this question, so it must not cost the others.
         return most
-    budget = settings.max_tokens + (settings.think + _CLOSING_TOKENS if settings.think else 0)
+    budget = params.max_tokens + (params.think + _CLOSING_TOKENS if params.think else 0)
     allowed = limit - min(budget, room // 2)
     if length(most) <= allowed:
         return most

@@ -6,6 +6,7 @@ from typing import Any
 
 from handrail.api import loading
 from handrail.api.ask import Ask
+from handrail.api.model import client_of
 from handrail.api.results import refusal
 from handrail.batch.records import MAX_DEATHS, Outcome, Record
 from handrail.batch.requests import answer_request, refused_request
@@ -59,7 +60,7 @@ class Worker:
         fault = record.fault
         if deaths >= MAX_DEATHS:
             fault = f"The process died {deaths} times on this record, perhaps for lack of memory."
-        if self._model._desk.runner.closed:  # The last record broke the engine, and its row says so.
+        if client_of(self._model).closed:  # The last record broke the engine, and its row says so.
             self._model = loading.load(self._task.model, **self._task.load_options)
         try:
             return self._answer(record, fault)

@@ -7,13 +7,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from handrail.api.ask import prompt_ids
 from handrail.batch.files import check_encoding, label, read_data, read_text
 from handrail.cli import output
 from handrail.cli.explain import EXPLAINING, print_explained
 from handrail.cli.keywords import warn_of_questions
 from handrail.cli.options import AnswerFlags, AsJson, Explain, ModelFlags, ShowPrompt
 from handrail.errors import InputError
-from handrail.text.prompts import Prompter, about, require_text
+from handrail.text.prompts import Prompter, require_text
 from handrail.wire.questions import Question, answer_rows, parse_questions
 
 
@@ -82,5 +83,5 @@ def _show_prompts(prompter: Prompter, text: str, questions: list[Question]) -> N
     for question in questions:
         if isinstance(question.ask, InputError):
             raise InputError(f"question {question.id}: {question.ask}")
-        ids = prompter.ids(about(text, question.ask._worded()), question.system, question.ask._settings.think)
+        ids = prompt_ids(prompter, question.ask, question.system, text)
         output.print_text(f"--- {question.id}: {len(ids)} tokens ---\n{prompter.show(ids)}")

@@ -17,7 +17,7 @@ from handrail.batch.files import parse_json, read_data
 from handrail.cli import output
 from handrail.cli.keywords import warn_of_schema
 from handrail.cli.options import AsJson, DocumentFlags, read_documents, read_schema
-from handrail.constraints.compiler import Constraint, compile
+from handrail.constraints.compiler import Constraint, compile, compiled_of
 from handrail.constraints.schemas.report import findings
 from handrail.errors import ConstraintError, InputError
 from handrail.wire.rows import json_line
@@ -49,8 +49,9 @@ def check(
         _print({"enforcement": "refused", "keywords": [{**refused, "note": str(error)}]}, as_json)
         raise
     warn_of_schema(given)
-    assert constraint._compiled.schema is not None
-    keywords = [asdict(finding) for finding in findings(constraint._compiled.schema)]
+    lowered = compiled_of(constraint).schema
+    assert lowered is not None
+    keywords = [asdict(finding) for finding in findings(lowered)]
     partial = any(keyword["enforcement"] == "subset" for keyword in keywords)
     report = {"enforcement": "subset" if partial else "exact", "keywords": keywords}
     if instance is not None:
@@ -73,7 +74,7 @@ def _read_instance(argument: str) -> Any:
 
 def _try(constraint: Constraint[Any], value: Any) -> dict[str, Any]:
     """The value is put in the form that answers have, so the file's own spacing does not matter."""
-    compiled = constraint._compiled
+    compiled = compiled_of(constraint)
     data = json.dumps(value, ensure_ascii=False).encode(errors="surrogatepass")
     count, _, complete = compiled.replay(data)
     if complete and count == len(data):

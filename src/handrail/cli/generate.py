@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from handrail.api.ask import Ask
+from handrail.api.ask import Ask, prompt_ids
 from handrail.api.streams import Streams
 from handrail.batch.files import read_text
 from handrail.cli import output
@@ -24,7 +24,7 @@ from handrail.cli.options import (
 from handrail.constraints.compiler import compile
 from handrail.errors import InputError
 from handrail.text.prompts import Prompt, Raw, require_text
-from handrail.types import Result, Update
+from handrail.types import Result, Update, failure_of
 from handrail.wire.questions import constraint_of
 from handrail.wire.rows import answer_row, json_line
 
@@ -61,7 +61,7 @@ def generate(
     ask: Ask[Any] = Ask(asked, compiled, **options)
     if show_prompt:
         prompter = model.prompter()
-        output.print_text(prompter.show(prompter.ids(ask._worded(), think=ask._settings.think)))
+        output.print_text(prompter.show(prompt_ids(prompter, ask)))
         return
     with model.load() as loaded, loaded.stream_all([ask]) as stream:
         if not (as_json or explain):
@@ -96,8 +96,8 @@ def _print_in_order(stream: Streams) -> None:
 
 def _report(result: Result[Any]) -> None:
     usage = result.usage
-    if result._failure:
-        raise result._failure
+    if failure := failure_of(result):
+        raise failure
     if result.shortened:
         places = ", ".join(pointer or "the whole answer" for pointer in result.shortened)
         output.say(f"handrail: shortened: {places}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from handrail.constraints.compiler import Compiled, Constraint, compile
+from handrail.constraints.compiler import Compiled, Constraint, compile, compiled_of, read_answer
 from handrail.constraints.forms import Regex
 from handrail.constraints.position import Measure, Position, Wrapped
 from handrail.constraints.schemas.grammar import lark_literal
@@ -33,10 +33,12 @@ def compile_calls(
     """`tools` maps names to schemas. Unless a call is `required`, `answer` or free text will also do."""
     call = _call_constraint(tools, form.key)
     first, last, trigger = form.first.encode(), form.last.encode(), form.trigger.encode()
-    plan = _Plan(call._compiled, first, form.between.encode() if form.between else None, last, trigger)
+    plan = _Plan(compiled_of(call), first, form.between.encode() if form.between else None, last, trigger)
     more = f"({lark_literal(plan.between)} call)*" if plan.between else ""
     rules = [f"calls: call {more} {_literal(last)}", f"call: %lark {{\n{plan.call.lark}\n}}"]
-    other = answer._compiled if answer else compile(Regex("(?s).*" if first else "(?s)([^{].*)?"))._compiled
+    other = (
+        compiled_of(answer) if answer else compiled_of(compile(Regex("(?s).*" if first else "(?s)([^{].*)?")))
+    )
     if required:
         rules.append(f"start: {_literal(first)} calls")
     elif answer or not first:
@@ -53,9 +55,9 @@ def compile_calls(
     def read(text: str) -> str:
         content, calls = split_calls(text, form, anywhere=answer is None)
         for each in calls:
-            call._read(each)
+            read_answer(call, each)
         if answer and not calls:
-            answer._read(content)
+            read_answer(answer, content)
         return text
 
     parts = (plan.call,) if required else (plan.call, other)
@@ -66,7 +68,7 @@ def _call_constraint(tools: Mapping[str, Any], key: str) -> Constraint[Any]:
     documents, branches = {}, []
     for number, (name, parameters) in enumerate(tools.items()):
         try:
-            schema = compile(parameters)._compiled.schema
+            schema = compiled_of(compile(parameters)).schema
         except ConstraintError as error:
             raise ConstraintError(f"In the parameters of the tool {name!r}: {error}", error.pointer) from None
         assert schema is not None

@@ -102,6 +102,15 @@ class Constraint(Generic[T_co]):
         return complete and count == len(data)
 
 
+def compiled_of(constraint: Constraint[Any]) -> Compiled:
+    return constraint._compiled
+
+
+def read_answer(constraint: Constraint[T], text: str) -> T:
+    """The value of a finished answer. It runs users' validators, and raises `GenerationError`."""
+    return constraint._read(text)
+
+
 @overload
 def compile(constraint: Constraint[T]) -> Constraint[T]: ...
 @overload

@@ -1,9 +1,10 @@
 """An object's fields as constraints of their own, for `parallel_fields`."""
 
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from handrail.constraints.compiler import Constraint, compile
+from handrail.constraints.compiler import Constraint, compile, compiled_of
 from handrail.constraints.schemas.documents import pointer_of
 from handrail.errors import ConstraintError
 
@@ -11,9 +12,10 @@ MAX_FIELDS = 64
 _WHOLE = "urn:handrail:whole"
 
 
-def field_constraints(constraint: Constraint[Any] | None) -> list[Constraint[Any]]:
+@lru_cache(maxsize=4)  # Each of a question's samples asks.
+def field_constraints(constraint: Constraint[Any]) -> list[Constraint[Any]]:
     """For each named field, an object with only that one. None at all if there is nothing to split."""
-    if constraint is None or (schema := constraint._compiled.schema) is None or not schema.allows_objects:
+    if (schema := compiled_of(constraint).schema) is None or not schema.allows_objects:
         return []
     documents, path = schema.documents, list[str]()
     root = documents.root

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
-from handrail.constraints.compiler import Constraint
+from handrail.constraints.compiler import Constraint, compiled_of
 from handrail.constraints.forms import Choice, Regex
 from handrail.constraints.schemas.documents import pointer_keys
 
@@ -19,7 +19,7 @@ _KINDS = {"string": "text", "integer": "a whole number", "number": "a number", "
 
 def describe(constraint: Constraint[Any]) -> str:
     """Empty for a grammar, which has no plain words."""
-    form, schema = constraint._compiled.form, constraint._compiled.schema
+    form, schema = compiled_of(constraint).form, compiled_of(constraint).schema
     if isinstance(form, Choice):
         lines = iter([f"Answer with exactly one of: {_listed(list(form.options))}"])
     elif isinstance(form, Regex):

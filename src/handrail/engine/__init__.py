@@ -1,1 +1,1 @@
-"""The one loop that runs every job: plan, forward, advance."""
+"""Continuous batching: the one loop that runs every request. Schedule, propose, forward, advance."""

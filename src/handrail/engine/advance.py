@@ -1,15 +1,14 @@
-"""Advance: from a job's rows of logits to its next tokens and their scores."""
+"""After a forward pass: sample a request's next tokens, verify its drafts, and score what is new."""
 
 import math
-import operator
 from collections.abc import Sequence
-from itertools import takewhile
 
-from handrail.engine.choice import choose
-from handrail.engine.job import Job
-from handrail.engine.scheduler import Branch
+from handrail.engine.next_token import sample_next
+from handrail.engine.request import Request
+from handrail.engine.speculative.drafts import Draft
 from handrail.errors import GenerationError
 from handrail.text.tokenizer import Vocabulary
+from handrail.text.written import common_prefix_length
 from handrail.types import Floats
 
 
@@ -18,46 +17,45 @@ class BadLogitsError(GenerationError):
 
 
 def advance(
-    job: Job, logits: Floats, rows: Sequence[int], branches: list[Branch], vocabulary: Vocabulary
+    request: Request, logits: Floats, rows: Sequence[int], drafts: list[Draft], vocabulary: Vocabulary
 ) -> int:
-    """Draw for as long as the answer follows a branch. Returns how much of the job's path is to stay.
+    """Sample for as long as the tokens agree with a draft. Returns how much of `request.path` is to stay.
 
-    `rows` are for the end of the path. The branch that is followed moves from `branches` onto the path.
+    `rows` index `logits` for the last positions of the path. An accepted draft is moved out of `drafts`.
     """
-    first_row, start, draft = len(job.path) - len(rows), len(job.tokens), list[int]()
-    proposed, added = sum(len(branch.tokens) for branch in branches), list[int]()
-    job.unchanged = len(job.path)
-    while not job.part.ending and start <= job.unchanged == len(job.path) and added == draft[: len(added)]:
-        if job.pauses:
+    path, start, proposed = request.path, request.num_tokens, sum(len(each.tokens) for each in drafts)
+    first_row, draft, added = len(path) - len(rows), list[int](), list[int]()
+    valid = len(
+        path
+    )  # The length of the prefix that no rollback touched in this step. KV beyond it is stale.
+    while not request.part.ending and start <= valid == len(path) and added == draft[: len(added)]:
+        if request.due_strategy():
             break
-        choose(job.part, job.sampler, _sound(logits[rows[len(job.tokens) - 1 - first_row]]), vocabulary)
-        begin(job)
-        added = job.tokens[start:]
-        followed = [each for each in branches if each.tokens[:1] == added[:1] and job.unchanged == start]
-        if followed and not draft:
-            branches.remove(branch := followed[0])
-            job.path += branch.path[1:]
-            draft, rows, job.unchanged = branch.tokens, [*rows, *branch.rows], len(job.path)
-    agreed = sum(1 for _ in takewhile(bool, map(operator.eq, added, draft)))
-    right = min(job.unchanged, start + agreed)
-    while (position := job.unscored) is not None and first_row < position <= right:
-        job.score(position, _sound(logits[rows[position - 1 - first_row]]))
-    if job.part_is_done and job.part is not job.answer:
-        job.end_thought()
-        begin(job)
-    right = min(right, job.unchanged if job.part_is_done else min(job.unchanged, job.wanted_rows.start))
-    job.drafter.settle(proposed, max(0, right - start), right)
-    return right
+        length = request.num_tokens
+        sample_next(request.part, _finite(logits[rows[length - 1 - first_row]]), vocabulary)
+        if (kept := request.fast_forward()) < length:
+            valid = min(valid, kept)
+        added = request.token_ids(start)
+        accepted = next((each for each in drafts if each.tokens[:1] == added[:1] and valid == start), None)
+        if accepted and not draft:
+            drafts.remove(accepted)
+            path += accepted.path[1:]
+            draft, rows, valid = accepted.tokens, [*rows, *accepted.rows], len(path)
+    valid = min(valid, start + common_prefix_length(added, draft))
+    while (position := request.unscored) is not None and first_row < position <= valid:
+        request.score(position, _finite(logits[rows[position - 1 - first_row]]))
+    if request.part_is_done and request.part is not request.answer:
+        valid = min(valid, request.end_thought())
+    if not request.part_is_done:  # A position whose logits are still needed must be computed again.
+        valid = min(valid, request.wanted_rows.start)
+    hits = max(0, valid - start)
+    request.stats.accepted_draft_tokens += hits
+    request.stats.rejected_draft_tokens += proposed - hits
+    request.proposer.update(proposed, hits, valid)
+    return valid
 
 
-def begin(job: Job) -> None:
-    """Add what the constraint dictates. It rides along with the next pass, or ends the job without one."""
-    if job.part.guide:
-        job.part.guide.consume_forced()
-    job.follow_part()
-
-
-def _sound(logits: Floats) -> Floats:
+def _finite(logits: Floats) -> Floats:
     if not math.isfinite(logits.max()):
         raise BadLogitsError(
             "The model gave NaN or infinite logits. Try kv_cache='f32', or get the model's files again."

@@ -3,54 +3,46 @@
 import copy
 from dataclasses import dataclass
 
-from handrail.engine.readings import Reading, read
-from handrail.engine.scales import Scales
+from handrail.engine.mask_stats import MaskStats, mask_stats
 from handrail.guide.guide import Guide
-from handrail.options import SamplingParams
 from handrail.sampling.logprobs import Score, certain_score, model_score
+from handrail.sampling.sampler import Sampler
 from handrail.text.stops import Stops
 from handrail.text.written import Written
 from handrail.types import FinishReason, Floats
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class OutputToken:
     """A final token. `data` is cut where a stop string starts."""
 
     id: int
     data: bytes
     forced: bool
     score: Score | None
-    reading: Reading | None = None
+    mask_stats: MaskStats | None = None
 
 
 class Answer:
-    """Another thread may read the steps below `committed`, which never change."""
+    """It holds the only copy of its tokens. Other threads may read those below `committed`."""
 
     def __init__(
-        self,
-        settings: SamplingParams,
-        budget: int,
-        stops: Stops | None,
-        written: Written,
-        guide: Guide | None = None,
+        self, sampler: Sampler, budget: int, stops: Stops | None, written: Written, guide: Guide | None = None
     ) -> None:
-        self.budget, self.guide, self._stops = budget, guide, stops
-        self.written = written
-        self._alternatives = settings.logprobs
-        self.scores_draws = settings.logprobs is not None and settings.logprobs_mode == "sampled"
-        self._scores_rows = settings.logprobs is not None and not self.scores_draws
+        self.sampler, self.budget, self._stops = sampler, budget, stops
+        self.written, self.guide, params = written, guide, sampler.params
+        #: Log-probabilities are either of the distribution that was drawn from, or of the model's own logits.
+        self.scores_draws = params.logprobs is not None and params.logprobs_mode == "sampled"
+        self._scores_rows = params.logprobs is not None and not self.scores_draws
+        self._alternatives = params.logprobs or 0
         self._scores: dict[int, Score] = {}
-        #: Set to a list before the start, it gets the model's logits for each token.
+        self._mask_stats: dict[int, MaskStats] | None = {} if params.confidence else None
+        #: If it is set to a list before the start, it collects the model's logits for each token.
         self.logits: list[Floats] | None = None
-        self._readings: dict[int, Reading] | None = {} if settings.confidence else None
-        #: By the places at which an option was picked.
-        self.weighed: dict[int, Scales] = {}
-        self._rows_seen = 0
-        self.committed = 0
-        #: Set once the answer is whole.
+        self._rows_seen = self.committed = 0
+        #: Set once no token will be added.
         self.ending: FinishReason | None = None
-        #: Where a stop string cuts the text, and which.
+        #: The byte at which a stop string cuts the text, and that string.
         self.cut: tuple[int, str] | None = None
 
     def __len__(self) -> int:
@@ -59,11 +51,22 @@ class Answer:
     @property
     def scored(self) -> int:
         """How many tokens need no more logits."""
-        wants_rows = self._scores_rows or self.logits is not None or self._readings is not None
+        wants_rows = self._scores_rows or self.logits is not None or self._mask_stats is not None
         return self._rows_seen if wants_rows else len(self)
 
+    @property
+    def is_valid(self) -> bool:
+        return self.cut is not None or self.guide is None or self.guide.is_accepting
+
+    @property
+    def shortened(self) -> list[str]:
+        """The values that the engine ended or filled in, with "" if a valid answer could have gone on."""
+        if (guide := self.guide) is None:
+            return []
+        return list(guide.shortened | ({"": None} if self.cut or not guide.finished else {}))
+
     def fork(self) -> "Answer":
-        """Forks share their scores, so only one of them may ever get more."""
+        """Forks share one table of scores, so at most one of them may go on to score its tokens."""
         assert self.guide is not None
         other = copy.copy(self)
         other.written = self.written.fork()
@@ -82,21 +85,23 @@ class Answer:
         """Give the first token that is not `scored` the logits that it followed."""
         index = self._rows_seen
         if self._scores_rows:
-            self._scores[index] = model_score(logits, self.written.ids[index], self._alternatives or 0)
+            self._scores[index] = model_score(logits, self.written.ids[index], self._alternatives)
         if self.logits is not None:
             self.logits[index:] = [logits.copy()]
-        if self._readings is not None:
+        if self._mask_stats is not None:
             snapshot, written = self.guide.snapshots.pop(index) if self.guide else None, self.written
-            self._readings[index] = read(logits, snapshot, written.ids[index], forced=written.forced[index])
+            self._mask_stats[index] = mask_stats(
+                logits, snapshot, written.ids[index], forced=written.forced[index]
+            )
         self._rows_seen += 1
 
-    def review(self) -> int:
-        """Look at what has changed, and at whether the answer ends. Returns how many tokens are as before."""
+    def fast_forward(self) -> int:
+        """Append forced tokens, and see if the answer ends. Returns how many tokens are as last time."""
         written, guide = self.written, self.guide
+        if guide:
+            guide.consume_forced()
         kept = written.take_unchanged()
         self._rows_seen = min(self._rows_seen, kept)
-        while self.weighed and next(reversed(self.weighed)) > kept:
-            self.weighed.popitem()
         if self._stops and not (self.cut and kept == len(written)):
             self.cut = self._stops.find(written.text, written.offsets[kept])
         if self.cut or written.stopped or (guide and guide.finished):
@@ -106,10 +111,10 @@ class Answer:
         return kept
 
     def commit(self) -> bool:
-        """Release the tokens that nothing can change any more. Returns whether there are any."""
+        """Release to streams the tokens that nothing can change any more. Returns whether any are new."""
         written = self.written
         final = min(self.scored, self.guide.committed if self.guide else len(self))
-        if self.ending or final <= self.committed:  # The last tokens come with the outcome.
+        if self.ending or final <= self.committed:  # The last tokens come with the output.
             return False
         if self._stops:
             span = written.offsets[self.committed], written.offsets[final]
@@ -117,13 +122,14 @@ class Answer:
         before, self.committed = self.committed, final
         return final > before
 
-    def steps(self, start: int, stop: int) -> list[Step]:
-        written, steps = self.written, []
-        for index in range(start, stop):
-            token, forced, data = written.ids[index], written.forced[index], written.piece(index)
+    def tokens(self, start: int, stop: int) -> list[OutputToken]:
+        written, tokens = self.written, []
+        for n in range(start, stop):
+            id_, forced, data = written.ids[n], written.forced[n], written.piece(n)
             if self.cut:
-                data = data[: max(0, self.cut[0] - written.offsets[index])]
-            dictated = self.scores_draws and (forced or index not in self._scores)
-            score = certain_score(token, self._alternatives or 0) if dictated else self._scores.get(index)
-            steps.append(Step(token, data, forced, score, self._readings[index] if self._readings else None))
-        return steps
+                data = data[: max(0, self.cut[0] - written.offsets[n])]
+            certain = self.scores_draws and (forced or n not in self._scores)
+            score = certain_score(id_, self._alternatives) if certain else self._scores.get(n)
+            stats = self._mask_stats[n] if self._mask_stats else None
+            tokens.append(OutputToken(id_, data, forced, score, stats))
+        return tokens

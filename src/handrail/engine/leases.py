@@ -1,16 +1,16 @@
-"""Giving up the cached tokens of texts that nobody can ask about any more, so that memory stays flat."""
+"""Early eviction of the cached tokens of contexts that were garbage-collected, so that memory stays flat."""
 
 from collections import deque
 from functools import cached_property
 
-from handrail.engine.cache import Node, PrefixCache
+from handrail.engine.prefix_cache import Node, PrefixCache
 
-#: Of the texts that were let go, the last stays cached, and those before it up to this many tokens in all.
+#: Of the contexts that are gone, the last stays cached, and those before it up to this many tokens in all.
 KEPT_TOKENS = 2048
 
 
 class Lease:
-    """One text's claim on the cache. Only the engine's thread uses it."""
+    """The last cache nodes of one context's requests. Only the engine's thread uses it."""
 
     def __init__(self) -> None:
         self.tips: set[Node] = set()
@@ -22,7 +22,7 @@ class Lease:
 
     @cached_property
     def size(self) -> int:
-        """Its cached tokens, when it ended."""
+        """Its cached tokens. They are counted once, after the context is gone."""
         seen = set[Node]()
         for node in self.tips:
             while node.parent and node not in seen:
@@ -37,7 +37,7 @@ class Leases:
         #: Any thread may append to it, even from a finaliser.
         self.ended: deque[Lease] = deque()
 
-    def tidy(self) -> None:
+    def evict_ended(self) -> None:
         ended = [self.ended.popleft() for _ in range(len(self.ended))]
         ended = [lease for lease in ended if lease.tips]
         total = sum(lease.size for lease in ended)

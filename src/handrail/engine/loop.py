@@ -1,163 +1,170 @@
-"""The loop: plan, forward, advance. A single request is a batch of one."""
+"""The engine's loop: schedule, propose, forward, advance. A single request is a batch of one."""
 
 import time
 from collections import deque
 from collections.abc import Sequence
 
 from handrail.backends.protocol import Backend
-from handrail.engine.advance import BadLogitsError, advance, begin
-from handrail.engine.assistant import Assistant
-from handrail.engine.errands import errand_for
-from handrail.engine.job import Job
+from handrail.engine.advance import BadLogitsError, advance
 from handrail.engine.leases import Leases
-from handrail.engine.scheduler import Load, Plan, Scheduler
+from handrail.engine.request import Request, Status
+from handrail.engine.scheduler import Scheduler, SchedulerOutput
+from handrail.engine.speculative.drafts import Drafts, Speculator
 from handrail.errors import GenerationError, HandrailError, first_line
 from handrail.types import FinishReason, Floats
 
-# A job whose constraint takes longer over one step then leaves twice that time to the others.
+#: If a request's constraint takes longer over one step, the request is skipped for twice that time.
 _SLOW_STEP_SECONDS = 0.02
 
 
 class Engine:
     def __init__(self, backend: Backend, draft: Backend | None = None) -> None:
-        self._backend = backend
-        self._scheduler = Scheduler(backend.limits, Assistant(draft) if draft else None)
-        self._cache = self._scheduler.cache
+        self._backend, self.scheduler = backend, Scheduler(backend.limits)
+        self._cache = self.scheduler.cache
+        self._speculator = Speculator(backend.limits, self._cache, draft)
         self.leases = Leases(self._cache)
-        #: Queued jobs that have yet to begin, or to go on after a wave of their errand.
-        self._due = deque[Job]()
+        #: Queued requests that are new, or whose children have just finished.
+        self._to_resume = deque[Request]()
 
     @property
     def busy(self) -> bool:
-        return bool(self._scheduler)
+        return bool(self.scheduler)
 
-    @property
-    def load(self) -> Load:
-        """Any thread may read it."""
-        return self._scheduler.load
-
-    def add(self, jobs: Sequence[Job]) -> None:
-        self.leases.tidy()
-        self._scheduler.add(jobs)
-        self._due += jobs
-        self._attend()
+    def add(self, requests: Sequence[Request]) -> None:
+        self.leases.evict_ended()
+        self.scheduler.add(requests)
+        self._to_resume += requests
+        self._resume()
 
     def step(self) -> None:
         self._expire()
-        self._attend()
-        plan = self._scheduler.plan(time.perf_counter())
-        if plan.batch and (logits := self._forward(plan)) is not None:
-            self._advance(plan, logits)
-        self._attend()
-
-    def _advance(self, plan: Plan, logits: Floats) -> None:
-        for job, rows in plan.answering.items():
-            branches, started_at = plan.drafts.get(job, []), time.thread_time()
-            try:
-                try:
-                    right = advance(job, logits, rows, branches, self._backend.tokenizer.vocabulary)
-                finally:
-                    for branch in branches:
-                        self._cache.discard(branch.path, len(branch.tokens))
-                self._cache.discard(job.path, len(job.path) - right)
-                self._next_wave(job)
-            except Exception as error:
-                self._finish(job, "error", _explained(error, "Choosing a token"))
-                if isinstance(error, BadLogitsError):
-                    self.clear_cache()
-                continue
-            if (spent := time.thread_time() - started_at) > _SLOW_STEP_SECONDS:
-                job.rests_until = time.perf_counter() + 2 * spent
-            self._publish(job)
+        scheduled = self.scheduler.schedule(time.perf_counter())
+        drafts = self._speculator.propose(scheduled, self.scheduler.stats.running_requests)
+        if scheduled.batch and (logits := self._forward(scheduled, drafts)) is not None:
+            self._advance(scheduled, drafts, logits)
+        self._resume()
 
     def clear_cache(self) -> None:
         self._cache.clear()
         self._backend.drop(self._cache.take_evicted())
 
     def cancel_all(self) -> None:
-        for job in self._scheduler:
-            self._finish(job, "cancelled", GenerationError("The model was closed before the job finished."))
-        self._attend()
+        for request in self.scheduler:
+            self._finish(
+                request, "cancelled", GenerationError("The model was closed before the job finished.")
+            )
+        self._resume()
 
-    def _attend(self) -> None:
-        while self._due:
-            job = self._due.popleft()
-            outcomes = (each.future.result() for each in job.wave)
-            if failed := next((each for each in outcomes if each.failure), None):
-                self._finish(job, failed.finish_reason, failed.failure)
-                continue
-            try:
-                if not (job.errand or job.helpers):
-                    begin(job)
-                self._next_wave(job)
-            except Exception as error:
-                self._finish(job, "error", _explained(error, "Choosing a token"))
-            else:
-                self._publish(job)
-
-    def _next_wave(self, job: Job) -> None:
-        """Set `job.wave` to the jobs that it must wait for now, if any."""
-        job.wave = ()
-        while errand := job.errand or errand_for(job, self._backend.tokenizer):
-            job.errand, job.wave = errand, next(errand, ())
-            if job.wave:
-                return
-            job.errand = None
-            begin(job)
-
-    def _forward(self, plan: Plan) -> Floats | None:
+    def _forward(self, scheduled: SchedulerOutput, drafts: Drafts) -> Floats | None:
         started_at = time.perf_counter()
-        self._cache.return_cells(len(plan.scratch_keys))
+        self._cache.return_cells(len(scheduled.scratch_keys))
         self._backend.drop(self._cache.take_evicted())
         try:
-            logits = self._backend.forward(plan.batch)
+            logits = self._backend.forward(scheduled.batch)
         except Exception as error:
-            for job in plan.computed:
-                for branch in plan.drafts.get(job, ()):
-                    self._cache.release(branch.path, keep=1)
-                self._finish(job, "error", _explained(error, "The forward pass"))
-            self._cache.forget(set(plan.batch.keys))
+            for request in scheduled.computed:
+                for draft in drafts.get(request, ()):
+                    self._cache.release(draft.path, keep=1)
+                self._finish(request, "error", _explained(error, "The forward pass"))
+            self._cache.forget(set(scheduled.batch.keys))
             return None
-        self._backend.drop(plan.scratch_keys)
+        self._backend.drop(scheduled.scratch_keys)
         ended_at = time.perf_counter()
-        for job, computed in plan.computed.items():
-            job.record_pass(computed, started_at, ended_at)
+        for request, computed in scheduled.computed.items():
+            request.record_pass(computed, started_at, ended_at)
         return logits
 
-    def _publish(self, job: Job) -> None:
-        if job.part_is_done and job.part.ending and not job.wave:
-            self._finish(job, job.part.ending)
+    def _advance(self, scheduled: SchedulerOutput, drafts: Drafts, logits: Floats) -> None:
+        for request, rows in scheduled.logit_rows.items():
+            rejected, started_at = drafts.get(request, []), time.thread_time()
+            try:
+                try:
+                    valid = advance(request, logits, rows, rejected, self._backend.tokenizer.vocabulary)
+                finally:
+                    for draft in rejected:
+                        self._cache.discard(draft.path, len(draft.tokens))
+                self._cache.discard(request.path, len(request.path) - valid)
+                _run_strategies(request)
+            except Exception as error:
+                self._finish(request, "error", _explained(error, "Choosing a token"))
+                if isinstance(error, BadLogitsError):
+                    self.clear_cache()
+                continue
+            if (spent := time.thread_time() - started_at) > _SLOW_STEP_SECONDS:
+                request.skip_until = time.perf_counter() + 2 * spent
+            self._publish(request)
+
+    def _resume(self) -> None:
+        while self._to_resume:
+            request = self._to_resume.popleft()
+            outputs = (child.future.result() for child in request.children)
+            if failed := next((each for each in outputs if each.failure), None):
+                self._finish(request, failed.finish_reason, failed.failure)
+                continue
+            try:
+                if not (request.strategy_run or any(each.runs_first for each in request.strategies)):
+                    request.fast_forward()
+                _run_strategies(request)
+            except Exception as error:
+                self._finish(request, "error", _explained(error, "Choosing a token"))
+            else:
+                self._publish(request)
+
+    def _publish(self, request: Request) -> None:
+        """Finish a request that is done. Otherwise announce its new tokens, and queue its children."""
+        if request.part_is_done and request.part.ending and not request.children:
+            self._finish(request, request.part.ending)
             return
-        if job.read_at and (job.part.commit() or (job.wave and job.thought)):
-            job.on_tokens()
-        if job.wave:
-            self._leave(job)
-        for place, helper in enumerate(job.wave):
-            helper.owner, helper.order = job, (*job.order, place)
-            self._scheduler.requeue(helper)
-            self._due.append(helper)
+        if request.stats.prefilled_at and (request.part.commit() or (request.children and request.thought)):
+            request.on_tokens()
+        if request.children:
+            self._unschedule(request)
+            request.status = Status.WAITING_FOR_CHILDREN
+        for index, child in enumerate(request.children):
+            child.parent, child.order = request, (*request.order, index)
+            self._requeue(child)
 
     def _expire(self) -> None:
         now = time.perf_counter()
-        for job in self._scheduler:
-            if (root := job.root).cancelled:
-                self._finish(job, "cancelled", GenerationError("The job was cancelled."))
-            elif now >= root.deadline:
-                late = f"The job passed its timeout of {root.settings.timeout:g} s, which includes waiting."
-                self._finish(job, "timeout", GenerationError(late))
+        for request in self.scheduler:
+            if (root := request.root).cancelled:
+                self._finish(request, "cancelled", GenerationError("The job was cancelled."))
+            elif (timeout := root.params.timeout) and now >= root.stats.created_at + timeout:
+                late = f"The job passed its timeout of {timeout:g} s, which includes waiting."
+                self._finish(request, "timeout", GenerationError(late))
+        self._resume()
 
-    def _finish(self, job: Job, reason: FinishReason, failure: HandrailError | None = None) -> None:
-        self._leave(job)
-        job.errand, job.wave = None, ()
-        job.future.set_result(job.outcome(reason, failure))
-        if (owner := job.owner) and all(each.future.done() for each in reversed(owner.wave)):
-            self._scheduler.requeue(owner)
-            self._due.append(owner)
+    def _finish(self, request: Request, reason: FinishReason, failure: HandrailError | None = None) -> None:
+        self._unschedule(request)
+        request.finish(reason, failure)
+        if (parent := request.parent) and all(c.status is Status.FINISHED for c in reversed(parent.children)):
+            self._requeue(parent)
 
-    def _leave(self, job: Job) -> None:
-        if (lease := job.root.lease) and job.path:
-            lease.add(job.path[-1])
-        self._scheduler.remove(job)
+    def _requeue(self, request: Request) -> None:
+        self.scheduler.requeue(request)
+        self._to_resume.append(request)
+
+    def _unschedule(self, request: Request) -> None:
+        if (lease := request.root.lease) and request.path:
+            lease.add(request.path[-1])
+        self.scheduler.remove(request)
+        self._speculator.forget(request)
+
+
+def _run_strategies(request: Request) -> None:
+    """Let the strategies that are due work, until one has to wait for `request.children`."""
+    request.children = ()
+    while True:
+        if request.strategy_run is None:
+            strategy = request.due_strategy()
+            if strategy is None or not (strategy.runs_first or request.stats.prefilled_at):
+                return
+            request.strategy_run = strategy.run(request)
+        request.children = next(request.strategy_run, ())
+        if request.children:
+            return
+        request.strategy_run = None
+        request.fast_forward()
 
 
 def _explained(error: Exception, doing: str) -> HandrailError:

@@ -1,252 +1,194 @@
-"""Plan: which tokens of which jobs enter the next pass. It touches no tensor.
+"""The scheduler: which tokens of which requests enter the next forward pass. It runs no model.
 
-Jobs are admitted in order of arrival, and only while a pass has room. So by the time a job is admitted,
-the prompts before it are in the cache, or planned, and it reads only what is its own.
+Requests are admitted in order of arrival, and only while the batch has room. So by then the prompts before
+a request are in the prefix cache, or in this batch, and it computes only the tokens that are its own.
 """
 
 import bisect
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from handrail.backends.protocol import ForwardBatch, Limits
-from handrail.engine.assistant import MAX_ASSISTED_JOBS, Assistant
-from handrail.engine.cache import Node, PrefixCache
-from handrail.engine.drafts import Market
-from handrail.engine.job import Job
+from handrail.engine.prefix_cache import PrefixCache
+from handrail.engine.request import Request, Status
 
-#: Jobs admitted from the head of the queue at one time. Short jobs that skip the queue come on top.
+#: The most running requests admitted from the head of the queue. Those that skip the queue come on top.
 MAX_RUNNING = 32
-#: For this many passes after it arrives, a short job may skip the queue. One does so in each pass.
-FRESH_PASSES = 8
-#: A job is short if its uncached tokens fill no more than this many passes.
-SHORT_PASSES = 2
-#: After so many passes with no admission, the next job is let in even if it slows the others.
-PATIENT_PASSES = 128
+#: After so many steps with no admission, that limit doubles, and `max_foreign_tokens` is ignored.
+OVERDUE_STEPS = 128
+#: A request is short if its uncached tokens fill at most this many batches.
+SHORT_BATCHES = 2
+#: For this many steps after it arrives, a short request may skip the queue. One does so in each step.
+FRESH_STEPS = 8
 #: Of a large submission, only this many of the shortest prompts are considered for skipping.
 _CANDIDATES = 8
-_LONG_RUN_TOKENS = 32
-_FEW_TOKENS = 32
+#: A request that has generated so many tokens may be preempted for a short one.
+_PREEMPTIBLE_TOKENS = 32
+_SMALL_PREFILL_TOKENS = 32
 
 
 @dataclass(slots=True)
-class Branch:
-    """Guessed tokens. `path` is the job's last node, which it does not pin, and then theirs."""
-
-    tokens: list[int]
-    path: list[Node]
-    rows: range
-
-
-@dataclass(slots=True)
-class Plan:
+class SchedulerOutput:
     batch: ForwardBatch = field(default_factory=ForwardBatch)
-    #: The positions that the pass computes for each job.
-    computed: dict[Job, range] = field(default_factory=dict)
-    #: For each job that gets logits, their places in the pass's. They are for the end of its path.
-    answering: dict[Job, list[int]] = field(default_factory=dict)
-    drafts: dict[Job, list[Branch]] = field(default_factory=dict)
-    #: Tokens that were cached already, and are computed again only for their logits.
+    #: The positions that the batch computes for each request.
+    computed: dict[Request, range] = field(default_factory=dict)
+    #: For each request that gets logits, their rows in the pass's. They are for its last positions.
+    logit_rows: dict[Request, list[int]] = field(default_factory=dict)
+    #: Tokens whose KV was cached already, and that are computed again only for their logits.
     scratch_keys: list[int] = field(default_factory=list)
+    preempted: list[Request] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
-    running_jobs: int
-    waiting_jobs: int
-    #: Cells that jobs hold, and those that are kept only in case a prompt comes again.
-    held_tokens: int
-    idle_tokens: int
+class SchedulerStats:
+    running_requests: int = 0
+    waiting_requests: int = 0
+    #: KV cells that requests hold, and those that are kept only in case a prompt comes again.
+    held_tokens: int = 0
+    idle_tokens: int = 0
 
 
 class Scheduler:
-    def __init__(self, limits: Limits, assistant: Assistant | None = None) -> None:
-        self._assistant = assistant
+    def __init__(self, limits: Limits) -> None:
         self.cache = PrefixCache(limits.cache_tokens, limits.branches)
-        self._limits = limits
+        self._limits, self._batch_tokens = limits, limits.max_num_batched_tokens
         # Both are kept oldest first.
-        self._waiting: list[Job] = []
-        self._running: list[Job] = []
-        #: (the pass at which they arrived, candidates) for recent submissions.
-        self._fresh: list[tuple[int, list[Job]]] = []
-        self._submissions = 0
-        self._passes = 0
-        self._queue_moved_at = 0
+        self._waiting: list[Request] = []
+        self._running: list[Request] = []
+        #: For recent submissions: (the step at which each arrived, its candidates for skipping the queue).
+        self._fresh: list[tuple[int, list[Request]]] = []
+        self._submissions = self._step = self._queue_moved_at = 0
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[Request]:
         return iter(self._running + self._waiting)
 
     def __bool__(self) -> bool:
         return bool(self._running or self._waiting)
 
     @property
-    def load(self) -> Load:
-        return Load(len(self._running), len(self._waiting), self.cache.pinned, self.cache.idle)
+    def stats(self) -> SchedulerStats:
+        """Any thread may read it."""
+        return SchedulerStats(len(self._running), len(self._waiting), self.cache.pinned, self.cache.idle)
 
-    def add(self, jobs: Sequence[Job]) -> None:
+    def add(self, requests: Sequence[Request]) -> None:
         self._submissions += 1
-        for place, job in enumerate(jobs):
-            job.order = (self._submissions, place)
-        self._waiting += jobs
-        self._fresh.append((self._passes, sorted(jobs, key=lambda job: job.prompt_length)[:_CANDIDATES]))
+        for index, request in enumerate(requests):
+            request.order = (self._submissions, index)
+        self._waiting += requests
+        self._fresh.append((self._step, sorted(requests, key=lambda each: each.prompt_length)[:_CANDIDATES]))
 
-    def requeue(self, job: Job) -> None:
-        """For a job that has its `order`."""
-        bisect.insort(self._waiting, job, key=lambda job: job.order)
+    def requeue(self, request: Request) -> None:
+        """Queue a request that has its `order` already."""
+        request.status = Status.WAITING
+        bisect.insort(self._waiting, request, key=lambda each: each.order)
 
-    def remove(self, job: Job) -> None:
-        self._release(job)
-        (self._running if job in self._running else self._waiting).remove(job)
+    def remove(self, request: Request) -> None:
+        self.cache.release(request.path)
+        (self._running if request.status is Status.RUNNING else self._waiting).remove(request)
         for _, candidates in self._fresh:
-            if job in candidates:
-                candidates.remove(job)
+            if request in candidates:
+                candidates.remove(request)
 
-    def plan(self, now: float) -> Plan:
-        """Answers may fill half a pass, younger prompts up to three quarters, and the oldest the rest."""
-        plan, size = Plan(), self._limits.max_num_batched_tokens
+    def schedule(self, now: float) -> SchedulerOutput:
+        """Chunked prefill: decodes fill the batch to 1/2, newer prefills to 3/4, the oldest the rest."""
+        output, size = SchedulerOutput(), self._batch_tokens
         if self._waiting and (not self._running or self._waiting[0].order < self._running[0].order):
             self._admit(self._waiting[0])
-        self._admit_short_job()
-        readers = [job for job in self._running if job.reading]
-        writers = sorted((job for job in self._running if not job.reading), key=lambda job: job.last_pass)
-        for job in (job for job in writers if job.rests_until <= now):
-            self._feed(job, plan, size // 2)
-        for job in sorted(readers[1:], key=self._uncached):
-            self._feed(job, plan, size * 3 // 4)
-        for job in readers[:1]:
-            self._feed(job, plan, size)
-        while len(plan.batch) < size and self._waiting and self._has_room(self._waiting[0]):
-            self._feed(self._admit(self._waiting[0]), plan, size)
-        for job in [] if plan.batch else writers:
-            self._feed(job, plan, size // 2)
-        self._draft(plan)
-        self._passes += 1
+        self._admit_short_request(output)
+        prefills = [each for each in self._running if each.is_prefill]
+        decodes = sorted((each for each in self._running if not each.is_prefill), key=lambda r: r.last_step)
+        for request in (each for each in decodes if each.skip_until <= now):
+            self._add_tokens(request, output, size // 2)
+        for request in sorted(prefills[1:], key=self._num_uncached):
+            self._add_tokens(request, output, size * 3 // 4)
+        for request in prefills[:1]:
+            self._add_tokens(request, output, size)
+        while len(output.batch) < size and self._waiting and self._can_admit(self._waiting[0]):
+            self._add_tokens(self._admit(self._waiting[0]), output, size)
+        for request in [] if output.batch else decodes:
+            self._add_tokens(request, output, size // 2)
+        self._step += 1
         if not self._waiting:
-            self._queue_moved_at = self._passes
-        return plan
+            self._queue_moved_at = self._step
+        return output
 
-    def _admit(self, job: Job) -> Job:
-        if job is self._waiting[0]:
-            self._queue_moved_at = self._passes
-        self._waiting.remove(job)
-        bisect.insort(self._running, job, key=lambda job: job.order)
-        return job
+    def _admit(self, request: Request) -> Request:
+        if request is self._waiting[0]:
+            self._queue_moved_at = self._step
+        self._waiting.remove(request)
+        request.status = Status.RUNNING
+        bisect.insort(self._running, request, key=lambda each: each.order)
+        return request
 
-    def _admit_short_job(self) -> None:
-        self._fresh = [entry for entry in self._fresh if self._passes - entry[0] < FRESH_PASSES]
+    def _admit_short_request(self, output: SchedulerOutput) -> None:
+        self._fresh = [entry for entry in self._fresh if self._step - entry[0] < FRESH_STEPS]
         for _, candidates in reversed(self._fresh[-4 * _CANDIDATES :]):
-            for job in candidates:
-                if job.last_pass < 0 and job not in self._running and self._make_way(job):
-                    self._admit(job)
+            for each in candidates:
+                if each.last_step < 0 and each.status is Status.WAITING and self._make_way(each, output):
+                    self._admit(each)
                     return
 
-    def _make_way(self, job: Job) -> bool:
-        """Whether a newcomer can skip the queue now."""
-        cached, pinned = self.cache.match(job.tokens)
-        short = len(job.tokens) - cached <= SHORT_PASSES * self._limits.max_num_batched_tokens
-        # If an older job is about to read what this one needs next, leave that text to it.
-        start = job.tokens[: cached + 1]
-        if not short or any(other.reading and other.tokens[: cached + 1] == start for other in self._running):
+    def _make_way(self, request: Request, output: SchedulerOutput) -> bool:
+        """Whether a new request can skip the queue now. In a full KV cache, it preempts long decodes."""
+        cached, pinned = self.cache.match(tokens := request.token_ids())
+        # If an older prefill is about to compute the same tokens, wait and share them.
+        shared = (r.is_prefill and r.token_ids()[: cached + 1] == tokens[: cached + 1] for r in self._running)
+        if len(tokens) - cached > SHORT_BATCHES * self._batch_tokens or any(shared):
             return False
-        needed = len(job.tokens) - pinned
-        # In a full pool, answers that have had a long run make way. They need room for this pass too.
-        long_running = [other for other in self._running[1:] if other.output_tokens >= _LONG_RUN_TOKENS]
-        while long_running and self.cache.available < needed + self._limits.max_num_batched_tokens:
-            self._preempt(long_running.pop())
-        return len(job.tokens) - self.cache.match(job.tokens)[1] <= self.cache.available
+        victims = [r for r in self._running[1:] if r.num_tokens - r.prompt_length >= _PREEMPTIBLE_TOKENS]
+        while victims and self.cache.available < len(tokens) - pinned + self._batch_tokens:
+            self._preempt(victims.pop(), output)
+        return len(tokens) - self.cache.match(tokens)[1] <= self.cache.available
 
-    def _has_room(self, job: Job) -> bool:
-        overdue = self._passes - self._queue_moved_at >= PATIENT_PASSES
+    def _can_admit(self, request: Request) -> bool:
+        overdue = self._step - self._queue_moved_at >= OVERDUE_STEPS
         if len(self._running) >= MAX_RUNNING * (1 + overdue):
             return False
-        cached, shared = self.cache.match(job.tokens)
-        # Leave each running job some cells to answer in, so that preemption stays rare.
-        reserved = sum(other.unread + min(16, other.part.budget) for other in self._running)
-        if len(job.tokens) - shared + reserved > self.cache.available:
+        cached, shared = self.cache.match(request.token_ids())
+        # Leave each running request some cells to decode in, so that preemption stays rare.
+        reserved = sum(each.num_uncomputed_tokens + min(16, each.part.budget) for each in self._running)
+        if request.num_tokens - shared + reserved > self.cache.available:
             return False
-        bearable, unread = self._limits.max_foreign_tokens, len(job.tokens) - cached
-        if unread > _FEW_TOKENS and all(other.order[0] == job.order[0] for other in self._running):
-            # Each token that it reads pays for the others' cells, and only their own caller waits for it.
-            bearable = (
-                bearable // 3 if unread < shared else min(bearable, bearable * 2 * _FEW_TOKENS // unread)
-            )
-        had_a_place = job.root.read_at is not None
-        return overdue or had_a_place or self.cache.pinned - shared <= bearable
+        limit, new = self._limits.max_foreign_tokens, request.num_tokens - cached
+        if new > _SMALL_PREFILL_TOKENS and all(each.order[0] == request.order[0] for each in self._running):
+            # Every token of a large prefill pays to attend over the others' cells. Be stricter where the
+            # wait keeps no other caller waiting, because all that runs is of the same submission.
+            limit = limit // 3 if new < shared else min(limit, limit * 2 * _SMALL_PREFILL_TOKENS // new)
+        was_admitted = request.root.stats.prefilled_at is not None
+        return overdue or was_admitted or self.cache.pinned - shared <= limit
 
-    def _uncached(self, job: Job) -> int:
-        return job.unread if job.path else len(job.tokens) - self.cache.match(job.tokens)[0]
+    def _num_uncached(self, request: Request) -> int:
+        return request.num_tokens - (len(request.path) or self.cache.match(request.token_ids())[0])
 
-    def _feed(self, job: Job, plan: Plan, until_size: int) -> None:
-        """Add as many of the job's unread tokens as fit before the pass has `until_size`."""
-        batch, cache = plan.batch, self.cache
-        if len(batch) >= until_size or job not in self._running:
+    def _add_tokens(self, request: Request, output: SchedulerOutput, until_size: int) -> None:
+        """Add the request's uncomputed tokens to the batch, until that has `until_size`."""
+        batch, cache, path = output.batch, self.cache, request.path
+        if len(batch) >= until_size or request.status is not Status.RUNNING:
             return
-        before, rows = len(job.path), job.wanted_rows
-        while len(job.path) < rows.start and cache.follow(job.path, job.tokens[len(job.path)]):
+        before, rows, tokens = len(path), request.wanted_rows, request.token_ids(len(path))
+        while len(path) < rows.start and cache.follow(path, tokens[len(path) - before]):
             pass
-        start = len(job.path)
-        while len(job.path) < rows.stop and len(batch) < until_size and self._find_cell(job, plan):
-            if logits := len(job.path) in rows:
-                plan.answering.setdefault(job, []).append(len(batch.logit_rows))
-            plan.scratch_keys += cache.extend(job.path, job.tokens[len(job.path)], batch, logits=logits)
-        if len(job.path) > start:
-            plan.computed[job] = range(start, len(job.path))
-            job.last_pass = self._passes
-        else:  # Only a job in the pass may hold what the pass computes, in case it fails.
-            cache.release(job.path, keep=before)
+        start = len(path)
+        while len(path) < rows.stop and len(batch) < until_size and self._find_cell(request, output):
+            if logits := len(path) in rows:
+                output.logit_rows.setdefault(request, []).append(len(batch.logit_rows))
+            output.scratch_keys += cache.extend(path, tokens[len(path) - before], batch, logits=logits)
+        if len(path) > start:
+            output.computed[request], request.last_step = range(start, len(path)), self._step
+        else:  # Only a request in the batch may pin nodes that the batch computes, in case the pass fails.
+            cache.release(path, keep=before)
 
-    def _draft(self, plan: Plan) -> None:
-        batch, limits = plan.batch, self._limits
-        drawing = [job for job in plan.answering if not (job.part.ending or job.unread or job.pauses)]
-        assisted = self._assisted(plan, drawing)
-        # A pass is spared only if the last of the jobs in it ends sooner.
-        reward = limits.pass_cost_tokens / max(1, len(self._running))
-        for job in drawing:
-            part = job.part
-            room = min(
-                limits.max_num_batched_tokens - len(batch), self.cache.available, part.budget - len(part) - 1
-            )
-            market = Market(reward, limits.pass_cost_tokens // 2 - len(batch), room)
-            guess = assisted.get(job, [])[:room]
-            for tokens in (
-                [guess] if guess else job.drafter.branches(job.tokens, len(part), part.guide, market)
-            ):
-                first, path = len(batch.logit_rows), job.path[-1:]
-                for token in tokens:
-                    plan.scratch_keys += self.cache.extend(path, token, batch, logits=True)
-                plan.drafts.setdefault(job, []).append(
-                    Branch(tokens, path, range(first, first + len(tokens)))
-                )
-
-    def _assisted(self, plan: Plan, drawing: list[Job]) -> dict[Job, list[int]]:
-        if self._assistant is None:
-            return {}
-        try:
-            self._assistant.read_along(plan.computed)
-            room = self._limits.max_num_batched_tokens - len(plan.batch)
-            return self._assistant.guess(drawing, room) if 0 < len(drawing) <= MAX_ASSISTED_JOBS else {}
-        except Exception as error:  # No answer depends on it.
-            logging.getLogger("handrail").warning(
-                "The draft model failed with %s, and is left out.", type(error).__name__
-            )
-            self._assistant = None
-            return {}
-
-    def _release(self, job: Job) -> None:
-        self.cache.release(job.path)
-        if self._assistant:
-            self._assistant.forget(job)
-
-    def _find_cell(self, job: Job, plan: Plan) -> bool:
-        """When the pool is full, younger jobs go back to the queue. So the oldest job always gets on."""
+    def _find_cell(self, request: Request, output: SchedulerOutput) -> bool:
+        """When the KV cache is full, preempt younger requests. So the oldest always makes progress."""
         while not self.cache.available:
-            victim = next((other for other in reversed(self._running) if other not in plan.computed), job)
-            if victim.order <= job.order:
+            victim = next((each for each in reversed(self._running) if each not in output.computed), request)
+            if victim.order <= request.order:
                 return False
-            self._preempt(victim)
+            self._preempt(victim, output)
         return True
 
-    def _preempt(self, job: Job) -> None:
-        self._release(job)
-        self._running.remove(job)
-        self.requeue(job)
+    def _preempt(self, request: Request, output: SchedulerOutput) -> None:
+        self.cache.release(request.path)
+        self._running.remove(request)
+        self.requeue(request)
+        output.preempted.append(request)

@@ -1,10 +1,8 @@
-"""What a model writes freely before its answer."""
+"""Thinking: a phase of free text before the answer, within the same request."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from handrail.engine.answer import Answer
-from handrail.options import SamplingParams
-from handrail.sampling.bias import Bias
 from handrail.sampling.sampler import Sampler
 from handrail.text.chat import CLOSE_THOUGHT
 from handrail.text.stops import Stops
@@ -18,42 +16,26 @@ _BRIDGE = b"\nAnswer:\n"
 @dataclass(slots=True)
 class Thought:
     answer: Answer
-    sampler: Sampler
     tokenizer: Tokenizer
+    #: Whether the model has markup for thoughts, such as </think>.
     marked: bool
     #: Whether the answer may use the tokens that the thought leaves of its budget.
     leaves_budget: bool = False
 
     @classmethod
-    def of(
-        cls,
-        settings: SamplingParams,
-        budget: int,
-        prompt: list[int],
-        bias: Bias,
-        sample: int,
-        tokenizer: Tokenizer,
-        *,
-        marked: bool,
-    ) -> "Thought":
+    def before(cls, answering: Sampler, budget: int, tokenizer: Tokenizer, *, marked: bool) -> "Thought":
         vocabulary = tokenizer.vocabulary
         closers = [vocabulary.markup[CLOSE_THOUGHT]] if marked and CLOSE_THOUGHT in vocabulary.markup else []
-        free = replace(settings, min_tokens=0, logits_processor=None, confidence=False)
-        sampler = Sampler(free, prompt, bias, vocabulary.stop_ids.union(closers), -1 - sample)
-        return cls(
-            Answer(free, budget, Stops([CLOSE_THOUGHT]) if marked else None, Written()),
-            sampler,
-            tokenizer,
-            marked,
-        )
+        sampler = answering.for_thinking(vocabulary.stop_ids.union(closers))
+        stops = Stops([CLOSE_THOUGHT]) if marked else None
+        return cls(Answer(sampler, budget, stops, Written()), tokenizer, marked)
 
     def handover(self) -> tuple[int, list[int]]:
         """How many of its tokens the model goes on from, and the tokens that lead on to the answer."""
         written, cut = self.answer.written, self.answer.cut
         if cut is None:
-            return len(written) - written.stopped, closing(
-                self.tokenizer, marked=self.marked, fresh_line=written.text.endswith(b"\n")
-            )
+            bridge = closing(self.tokenizer, marked=self.marked, fresh_line=written.text.endswith(b"\n"))
+            return len(written) - written.stopped, bridge
         past = len(written.text) - cut[0] - len(CLOSE_THOUGHT)
         return len(written), self.tokenizer.spell(b"\n\n"[past:])
 

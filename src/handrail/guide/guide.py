@@ -40,7 +40,7 @@ class Guide:
         rules: Rules,
     ) -> None:
         """`written` belongs to the answer. The guide appends to it, and rolls it back."""
-        self.written, self.heals, self._start = written, rules.healed_id is not None, start
+        self.written, self.healed_id, self._start = written, rules.healed_id, start
         self._matcher, self._lexicon, self._lock, self._rules = matcher, lexicon, lock, rules
         #: The JSON Pointers of the values that the engine ended or filled in.
         self.shortened: dict[str, None] = {}
@@ -221,8 +221,8 @@ class Guide:
     def overrule(self, token: int, verdict: Verdict) -> None:
         """In place of a refused token, write the ending, up to the first byte in which the two differ."""
         with self._lock:
-            if self._healing and self._rules.healed_id is not None:
-                self._push(self._rules.healed_id, self._log.state, forced=True)
+            if self._healing and self.healed_id is not None:
+                self._push(self.healed_id, self._log.state, forced=True)
                 return
             wanted, named = self._lexicon.pieces[token], len(self.shortened)
             respelled = verdict is Verdict.TOO_LONG and self._respell(wanted)

@@ -1,4 +1,4 @@
-"""A guide's settings for one answer, and its verdicts on a token."""
+"""A guide's params for one answer, and its verdicts on a token."""
 
 import enum
 from collections.abc import Sequence
@@ -26,9 +26,9 @@ class Rules:
     ends_loops: bool
     #: Tokens that end the answer where it is complete.
     stop_ids: frozenset[int]
-    #: Tokens that hold a banned phrase.
-    banned_phrase_ids: Sequence[int] = ()
     #: Token healing: the token taken off the prompt. The answer's first token must start with its bytes.
     healed_id: int | None = None
     #: Whether to keep a `MaskSnapshot` before each token.
     keeps_snapshots: bool = False
+    #: Tokens that hold a whole banned phrase.
+    banned_phrase_ids: Sequence[int] = ()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from handrail.constraints.compiler import Constraint
+from handrail.constraints.compiler import Constraint, compiled_of
 from handrail.constraints.matcher import Matcher
 from handrail.constraints.position import Position, Prefixed
 from handrail.errors import ConstraintError
@@ -25,23 +25,23 @@ _NO_PREFIX = "No valid answer starts with any of the prefixes."
 def guide_for(
     written: Written,
     constraint: Constraint[Any] | None,
-    settings: SamplingParams,
+    params: SamplingParams,
     rules: Rules,
     lexicon: Lexicon,
     bias: Bias,
 ) -> Guide | None:
     """None for free text. Raises `ConstraintError` if no valid answer can be given."""
-    prefixes, banned_texts = [prefix.encode() for prefix in settings.prefix], bias.banned_texts
-    has_phrases = bool(settings.banned_strings or banned_texts)
+    prefixes, banned_texts = [prefix.encode() for prefix in params.prefix], bias.banned_texts
+    has_phrases = bool(params.banned_strings or banned_texts)
     if constraint is None and not (prefixes or has_phrases or rules.healed_id is not None):
         return None
-    compiled = constraint._compiled if constraint else None
+    compiled = compiled_of(constraint) if constraint else None
     position = compiled.start() if compiled else Position()
     if has_phrases or lexicon.banned_ids:
         in_json = compiled is not None and compiled.has_json
         # A constraint can push the model into spelling a banned word with other tokens.
         words = bias.banned_words if compiled else ()
-        bans = Bans(_forms(settings.banned_strings, in_json), _forms(banned_texts, in_json), words, lexicon)
+        bans = Bans(_forms(params.banned_strings, in_json), _forms(banned_texts, in_json), words, lexicon)
         position, rules = BannedPosition(position, bans), replace(rules, banned_phrase_ids=bans.ids)
     if prefixes:
         possible = [each for each in prefixes if not compiled or compiled.replay(each)[0] == len(each)]
@@ -57,7 +57,7 @@ def guide_for(
     except NoAnswerError:
         demands = {
             "starts with any of the prefixes": prefixes,
-            "is free of banned_strings": settings.banned_strings,
+            "is free of banned_strings": params.banned_strings,
             "does without what logit_bias bans": lexicon.banned_ids or banned_texts,
         }
         unmet = " and ".join(demand for demand, made in demands.items() if made)
@@ -66,15 +66,15 @@ def guide_for(
         raise ConstraintError(f"No valid answer was found that {unmet}.") from None
 
 
-def stops_for(constraint: Constraint[Any] | None, settings: SamplingParams) -> Stops | None:
+def stops_for(constraint: Constraint[Any] | None, params: SamplingParams) -> Stops | None:
     """A stop string ends an answer only where the text before it is valid. Elsewhere it is plain text."""
 
     def may_end(text: bytes) -> bool:
-        if settings.prefix and not text.startswith(tuple(prefix.encode() for prefix in settings.prefix)):
+        if params.prefix and not text.startswith(tuple(prefix.encode() for prefix in params.prefix)):
             return False
         return constraint is None or constraint.accepts(text.decode(errors="replace"))
 
-    return Stops(settings.stop, may_end) if settings.stop else None
+    return Stops(params.stop, may_end) if params.stop else None
 
 
 def _forms(phrases: Sequence[str], in_json: bool) -> list[str]:

@@ -1,8 +1,8 @@
 """Drawing one token. A draw depends only on the logits, the seed, the sample, the position and the retry.
 
-Each token runs a race with a random time of its own, shortened by its weight. So rounding in the logits
-changes the winner only in a close finish. A walk along the cumulative weights would land on another token
-whenever the many before it moved a little.
+This is the Gumbel-max trick, with noise hashed from each token's id. So rounding in the logits changes the
+winner only in a near tie. Sampling by cumulative weights would land on another token whenever the many
+before it moved a little.
 """
 
 import hashlib
@@ -36,8 +36,8 @@ def draw(ids: NDArray[np.intp], weights: NDArray[np.float64], key: int) -> int:
     return int(ids[(weights / np.log(uniform)).argmin()])
 
 
-def share_out(weights: NDArray[np.float64], count: int, offset: float) -> NDArray[np.intp]:
-    """`count` draws at even steps. Each weight gets its share on average, and is never off by a whole one."""
+def systematic_resample(weights: NDArray[np.float64], count: int, offset: float) -> NDArray[np.intp]:
+    """How many of `count` evenly spaced draws each weight gets. That is within one of its exact share."""
     edges, last = np.cumsum(weights), np.flatnonzero(weights)[-1]
     points = (np.arange(count) + offset) / count * edges[-1]
     return np.bincount(np.searchsorted(edges, points, "right").clip(max=last), minlength=len(weights))

@@ -1,8 +1,9 @@
-"""One job's way from logits to a token: bias, penalties and the user's hook; the mask; truncation; a draw."""
+"""The sampler: bias, penalties and the user's logits processor; then the mask, truncation and a draw."""
 
 import copy
 import secrets
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,50 +25,55 @@ Mask: TypeAlias = NDArray[np.bool_] | None
 class Sampler:
     def __init__(
         self,
-        settings: SamplingParams,
+        params: SamplingParams,
         prompt: Sequence[int],
         bias: Bias,
         stop_ids: frozenset[int],
         sample: int = 0,
     ) -> None:
-        self._settings, self._bias, self._sample = settings, bias, sample
+        self.params, self._bias, self._sample = params, bias, sample
         self.stop_ids = stop_ids
-        self.temperature = settings.temperature
-        self.greedy = settings.temperature == 0 or settings.top_k == 1
+        self.temperature = params.temperature
+        self.greedy = params.temperature == 0 or params.top_k == 1
         unseeded = 0 if self.greedy else secrets.randbits(64)
-        self._seed = unseeded if settings.seed is None else settings.seed
-        self._prompt_ids = np.unique(np.array(prompt if settings.repetition_penalty != 1 else [], np.intp))
+        self._seed = unseeded if params.seed is None else params.seed
+        self._prompt_ids = np.unique(np.array(prompt if params.repetition_penalty != 1 else [], np.intp))
         self._penalises = bool(
-            settings.repetition_penalty != 1 or settings.frequency_penalty or settings.presence_penalty
+            params.repetition_penalty != 1 or params.frequency_penalty or params.presence_penalty
         )
-        self.hooked = settings.logits_processor is not None
+        self.has_processor = params.logits_processor is not None
         steps: list[tuple[Callable[[Weights, Any], Indices], float, float]] = [
-            (truncation.top_k, settings.top_k, 0),
-            (truncation.top_p, settings.top_p, 1),
-            (truncation.min_p, settings.min_p, 0),
-            (truncation.typical_p, settings.typical_p, 1),
+            (truncation.top_k, params.top_k, 0),
+            (truncation.top_p, params.top_p, 1),
+            (truncation.min_p, params.min_p, 0),
+            (truncation.typical_p, params.typical_p, 1),
         ]
         self._truncations = [(step, value) for step, value, off in steps if value != off]
 
     @property
     def truncates(self) -> bool:
-        """If not, a legal draw without the mask is as good as one with it."""
+        """Without truncation, an unmasked draw that is legal has the same distribution as a masked one."""
         return bool(self._truncations) and not self.greedy
 
-    def warmed(self) -> "Sampler":
+    def never_greedy(self) -> "Sampler":
         """The same, but at temperature 1 in place of 0."""
         other = copy.copy(self)
         other.temperature, other.greedy = self.temperature or 1, False
         return other
+
+    def for_thinking(self, stop_ids: frozenset[int]) -> "Sampler":
+        """The same with other random numbers, and without the options that only concern an answer."""
+        free = replace(self.params, min_tokens=0, logits_processor=None, confidence=False)
+        return Sampler(free, self._prompt_ids.tolist(), self._bias, stop_ids, -1 - self._sample)
 
     def uniform(self, position: int, retry: int) -> float:
         return (key_for(self._seed, position, retry, self._sample) >> 11) / 2**53
 
     def adjust(self, logits: Floats, answer: Sequence[int]) -> Floats:
         """The logits to draw from. The model's own are left as they are."""
-        settings = self._settings
-        too_soon = len(answer) < settings.min_tokens
-        if not (self._bias or self._penalises or too_soon or self.hooked):
+        params = self.params
+        too_soon = len(answer) < params.min_tokens
+        if not (self._bias or self._penalises or too_soon or self.has_processor):
             return logits
         logits = logits.copy()
         if self._penalises:
@@ -75,7 +81,7 @@ class Sampler:
         self._bias.apply(logits, answer)
         if too_soon:
             logits[list(self.stop_ids)] = -np.inf
-        return _processed(settings.logits_processor, logits, answer) if settings.logits_processor else logits
+        return _processed(params.logits_processor, logits, answer) if params.logits_processor else logits
 
     def draw(self, logits: Floats, mask: Mask, position: int, retry: int = 0) -> int:
         """Some token in the mask must have a finite logit."""
@@ -83,8 +89,8 @@ class Sampler:
             return int((logits if mask is None else np.where(mask, logits, -np.inf)).argmax())
         return draw(*self.candidates(logits, mask), key_for(self._seed, position, retry, self._sample))
 
-    def foresee(self, logits: Floats, answer: Sequence[int]) -> int:
-        """The first draw that these logits would give. The user's hook is not asked."""
+    def draw_draft(self, logits: Floats, answer: Sequence[int]) -> int:
+        """The token that these logits would give, for a draft. The user's logits processor is not called."""
         if self._bias or self._penalises:
             self._penalise(logits := logits.copy(), answer)
             self._bias.apply(logits, answer)
@@ -100,18 +106,18 @@ class Sampler:
         return ids, weights
 
     def score(self, logits: Floats, mask: Mask, token: int) -> Score:
-        alternatives = self._settings.logprobs or 0
+        alternatives = self.params.logprobs or 0
         if self.greedy:
             return certain_score(token, alternatives)
         return drawn_score(*self.candidates(logits, mask), token, alternatives)
 
     def _penalise(self, logits: Floats, answer: Sequence[int]) -> None:
-        settings = self._settings
+        params = self.params
         used, counts = np.unique(np.array(answer, np.intp), return_counts=True)
-        if (factor := settings.repetition_penalty) != 1:
+        if (factor := params.repetition_penalty) != 1:
             seen = np.union1d(self._prompt_ids, used)
             logits[seen] *= np.where(logits[seen] > 0, 1 / factor, factor)
-        logits[used] -= counts * settings.frequency_penalty + settings.presence_penalty
+        logits[used] -= counts * params.frequency_penalty + params.presence_penalty
 
 
 def _processed(processor: Callable[..., Any], logits: Floats, answer: Sequence[int]) -> Floats:

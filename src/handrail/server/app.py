@@ -33,16 +33,9 @@ def build_app(service: Service) -> FastAPI:
         _add_post(app, service, path, kind, answer)
 
     def card(name: str) -> Json:
-        model = service.ready().model
-        size = model._desk.limits.max_model_len
-        return {
-            "id": name,
-            "object": "model",
-            "created": started_at,
-            "owned_by": "handrail",
-            "root": model.name,
-            "max_model_len": size,
-        }
+        served = service.ready()
+        usual = {"id": name, "object": "model", "created": started_at, "owned_by": "handrail"}
+        return usual | {"root": served.model.name, "max_model_len": served.client.limits.max_model_len}
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

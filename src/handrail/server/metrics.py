@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from handrail.engine.job import Outcome
+from handrail.engine.request import RequestOutput
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _COUNTS = {
@@ -49,13 +49,13 @@ class Metrics:
     def count_reply(self, route: str, status: int) -> None:
         self._replies.labels(route, str(status)).inc()
 
-    def count_job(self, ended: Future[Outcome]) -> None:
-        outcome = ended.result()
-        self._jobs.labels(outcome.finish_reason).inc()
+    def count_job(self, ended: Future[RequestOutput]) -> None:
+        output = ended.result()
+        self._jobs.labels(output.finish_reason).inc()
         for field, counter in self._counts.items():
-            counter.inc(getattr(outcome.usage, field))
-        for histogram, fields in self._times if outcome.steps else ():
-            histogram.observe(sum(getattr(outcome.usage, field) for field in fields))
+            counter.inc(getattr(output.usage, field))
+        for histogram, fields in self._times if output.tokens else ():
+            histogram.observe(sum(getattr(output.usage, field) for field in fields))
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

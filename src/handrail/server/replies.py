@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from handrail.api.feed import Feed
-from handrail.api.jobs import Job
+from handrail.api.handle import RequestHandle
+from handrail.api.output_collector import OutputCollector
 from handrail.batch.files import parse_json
 from handrail.errors import HandrailError
 from handrail.server.service import Service
@@ -115,13 +115,13 @@ class Reply(Response, Generic[B]):
         exchange = await workers.run(lambda: self._answer(_parsed(body, self._kind), served))
         if not isinstance(exchange, Exchange):
             return await json_response(exchange)(scope, receive, send)
-        with self._service.run(served, exchange.prepared) as feed:
+        with self._service.run(served, exchange.prepared) as collector:
             if exchange.streams:
-                return await _stream(exchange, feed, send)
-            for job in exchange.prepared:
-                if isinstance(job, Job):
-                    await asyncio.wrap_future(job._work.future)
-        return await (await workers.run(lambda: _whole(exchange, feed)))(scope, receive, send)
+                return await _stream(exchange, collector, send)
+            for each in exchange.prepared:
+                if isinstance(each, RequestHandle):
+                    await asyncio.wrap_future(each.future)
+        return await (await workers.run(lambda: _whole(exchange, collector)))(scope, receive, send)
 
 
 def _parsed(body: bytes, kind: type[B]) -> B:
@@ -136,13 +136,13 @@ def _parsed(body: bytes, kind: type[B]) -> B:
         raise from_validation(error) from None
 
 
-def _whole(exchange: Exchange, feed: Feed) -> Response:
-    for update in iter(feed.next, None):
+def _whole(exchange: Exchange, collector: OutputCollector) -> Response:
+    for update in iter(collector.next, None):
         exchange.on(update)
     return json_response(exchange.whole())
 
 
-async def _stream(exchange: Exchange, feed: Feed, send: Send) -> None:
+async def _stream(exchange: Exchange, collector: OutputCollector, send: Send) -> None:
     async def write(text: str, *, more: bool = True) -> None:
         await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
@@ -157,7 +157,7 @@ async def _stream(exchange: Exchange, feed: Feed, send: Send) -> None:
     while True:
         try:
             async with asyncio.timeout(_PING_SECONDS):
-                update = await feed.next_async()
+                update = await collector.next_async()
         except TimeoutError:
             await write(": ping\n\n")
             continue
@@ -166,7 +166,7 @@ async def _stream(exchange: Exchange, feed: Feed, send: Send) -> None:
             if update is None:
                 events = exchange.closing()
                 break
-            for each in (update, *itertools.islice(iter(feed.poll, None), _UPDATES_AT_ONCE)):
+            for each in (update, *itertools.islice(iter(collector.poll, None), _UPDATES_AT_ONCE)):
                 events += exchange.on(each)
         except Exception as error:
             events += exchange.failure(explained(error))

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-from handrail.api.desk import Prepared
-from handrail.api.feed import Feed
+from handrail.api.client import Prepared, cancel_all
 from handrail.api.model import Model
-from handrail.engine.scheduler import Load
+from handrail.api.output_collector import OutputCollector
+from handrail.engine.scheduler import SchedulerStats
 from handrail.server.config import Config
 from handrail.server.metrics import Metrics
 from handrail.server.workers import Workers
@@ -18,28 +18,22 @@ from handrail.wire.served import Served
 class Service:
     def __init__(self, config: Config) -> None:
         self.config, self.metrics = config, Metrics()
-        self.workers = Workers(config.max_queue, lambda: self._load.running_jobs > 0)
+        self.workers = Workers(config.max_queue, lambda: self._stats.running_requests > 0)
         self.draining = False
         self.open_requests = 0
         self._open_jobs = 0
         self._served: Served | None = None
         gauge = self.metrics.gauge
-        gauge("num_requests_running", "Jobs that take part in passes", lambda: self._load.running_jobs)
-        gauge("num_requests_waiting", "Jobs in the queue", lambda: self._load.waiting_jobs)
+        gauge("num_requests_running", "Jobs that take part in passes", lambda: self._stats.running_requests)
+        gauge("num_requests_waiting", "Jobs in the queue", lambda: self._stats.waiting_requests)
         gauge("open_requests", "Requests that count towards --max-queue", lambda: self.open_requests)
-        gauge("kv_cells_held", "Cells that jobs hold", lambda: self._load.held_tokens)
-        gauge(
-            "kv_cells_idle",
-            "Cells that are kept in case a prompt comes again",
-            lambda: self._load.idle_tokens,
-        )
+        gauge("kv_cells_held", "Cells that jobs hold", lambda: self._stats.held_tokens)
+        gauge("kv_cells_idle", "Cells kept in case a prompt comes again", lambda: self._stats.idle_tokens)
 
     def install(self, model: Model) -> None:
-        config, cells = self.config, model._desk.limits.cache_tokens
-        self._served = Served(model, config.aliases, config.max_tokens, config.max_jobs)
-        self.metrics.gauge(
-            "kv_cache_usage_perc", "The share of cells that jobs hold", lambda: self._load.held_tokens / cells
-        )
+        self._served = Served(model, self.config.aliases, self.config.max_tokens, self.config.max_jobs)
+        cells, meaning = self._served.client.limits.cache_tokens, "The share of cells that jobs hold"
+        self.metrics.gauge("kv_cache_usage_perc", meaning, lambda: self._stats.held_tokens / cells)
 
     def close(self) -> None:
         if self._served:
@@ -51,7 +45,7 @@ class Service:
             return "draining"
         if self._served is None:
             return "loading"
-        return "broken" if self._served.model._desk.runner.closed else "ok"
+        return "broken" if self._served.client.closed else "ok"
 
     def ready(self) -> Served:
         if (state := self.state) != "ok" or self._served is None:
@@ -70,27 +64,26 @@ class Service:
             self.open_requests -= 1
 
     @contextmanager
-    def run(self, served: Served, prepared: Sequence[Prepared]) -> Iterator[Feed]:
+    def run(self, served: Served, prepared: Sequence[Prepared]) -> Iterator[OutputCollector]:
         """Leaving cancels the jobs."""
         if self._open_jobs + len(prepared) > self.config.max_open_jobs:
             raise _full(f"{self.config.max_open_jobs} answers")
-        feed = Feed()
+        collector = OutputCollector()
         for index, each in enumerate(prepared):
-            feed.add(index, each)
-        jobs = served.model._desk.start(prepared)
+            collector.add(index, each)
+        handles = served.client.start(prepared)
         self._open_jobs += len(prepared)
         try:
-            for job in jobs:
-                job._work.future.add_done_callback(self.metrics.count_job)
-            yield feed
+            for handle in handles:
+                handle.future.add_done_callback(self.metrics.count_job)
+            yield collector
         finally:
             self._open_jobs -= len(prepared)
-            for job in jobs:
-                job.cancel()
+            cancel_all(handles)
 
     @property
-    def _load(self) -> Load:
-        return self._served.model._desk.runner.load if self._served else Load(0, 0, 0, 0)
+    def _stats(self) -> SchedulerStats:
+        return self._served.client.stats if self._served else SchedulerStats()
 
 
 def _full(limit: str) -> WireError:

@@ -159,17 +159,23 @@ def about(text: str, question: Prompt) -> str:
     return f"{text}\n\n{question}"
 
 
-def with_note(prompt: Prompt, note: str) -> Prompt | None:
-    """After the user's last words, so that what comes before is still shared. None for a raw prompt."""
+def with_note(prompt: Prompt, note: str) -> Prompt:
+    """The note goes after the user's last words, so that the prefix before it is still shared."""
+    if not note:
+        return prompt
     if isinstance(prompt, str):
         require_text(prompt, "The prompt")
         return f"{prompt}\n\n{note}"
     if not (isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping)):
-        return None
-    messages = [_checked(message, n) for n, message in enumerate(prompt)]
-    if messages[-1]["role"] != "user":
+        raise OptionError("describe_schema needs a question or messages. A raw prompt is left as it is.")
+    return append_note([_checked(message, n) for n, message in enumerate(prompt)], note)
+
+
+def append_note(messages: Sequence[Message], note: str) -> list[Message]:
+    *earlier, last = messages
+    if last["role"] != "user":
         return [*messages, {"role": "user", "content": note}]
-    return [*messages[:-1], {"role": "user", "content": f"{messages[-1]['content']}\n\n{note}"}]
+    return [*earlier, {**last, "content": f"{last['content']}\n\n{note}"}]
 
 
 def require_text(text: object, name: str, *, may_be_blank: bool = False) -> None:

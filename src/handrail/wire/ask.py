@@ -1,7 +1,7 @@
 """/v1/ask: many questions about one text. A bad question fails alone."""
 
-from handrail.api.ask import Ask
-from handrail.api.desk import Prepared
+from handrail.api.ask import Ask, params_of
+from handrail.api.client import Prepared, SharedText
 from handrail.api.results import refusal
 from handrail.text.prompts import require_text
 from handrail.types import Update
@@ -25,16 +25,15 @@ class Answers(Exchange):
             {**(request.model_extra or {}), "questions": request.questions}, {}, request.system
         )
         served.check_jobs(sum(question.samples for question in questions), "questions")
-        model, prepared = served.model, list[Prepared]()
+        prepared = list[Prepared]()
         for question in questions:
             if not isinstance(ask := question.ask, Ask):
                 prepared.append(refusal(None, ask))
                 continue
-            if ask._settings.stop_ids or any(isinstance(key, int) for key in ask._settings.logit_bias):
+            if (params := params_of(ask)).stop_ids or any(isinstance(key, int) for key in params.logit_bias):
                 served.check_ids(request.model, "questions", USE_TEXT_KEYS)
-            context = model.context(text, system=question.system)
-            context._lease = None  # A client may come back to its text at any time.
-            prepared += model._desk.prepare_all([ask], context)
+            # With no lease, because a client may come back to its text at any time.
+            prepared += served.client.prepare_all([ask], SharedText(text, question.system))
         super().__init__("ask-", served, prepared, streams=request.stream)
         self._questions = [question for question in questions for _ in range(question.samples)]
         self._head = {

@@ -7,7 +7,7 @@ from handrail.text.calls import CallSplitter, Piece
 from handrail.types import Result, Token, Update
 from handrail.wire.choices import ChoicesExchange
 from handrail.wire.errors import WireError, check
-from handrail.wire.replies import ledger, logprob_entry
+from handrail.wire.replies import handrail_fields, logprob_entry
 from handrail.wire.requests import AllowedTools, ChatRequest, Effort, NamedTool
 from handrail.wire.served import Json, Served, new_id
 from handrail.wire.settings import constraint_of, options_of
@@ -58,15 +58,15 @@ class Chat(ChoicesExchange):
         self._turn = turn_of(
             served, request.messages, _toolbox(request), constraint, options, _effort(request)
         )
-        super().__init__(request, served, self._turn.jobs)
+        super().__init__(request, served, self._turn.handles)
         self._scored, self._predicted = request.logprobs, request.prediction is not None
-        self._choices = [_Choice(self._turn.splitter()) for _ in self._turn.jobs]
+        self._choices = [_Choice(self._turn.splitter()) for _ in self._turn.handles]
 
     def opening(self) -> list[Json]:
         first, *rest = (
             self._delta(index, {"role": "assistant", "content": ""}) for index in range(len(self._choices))
         )
-        return [first | self._ids(prompt_token_ids=self._turn.prompt), *rest]
+        return [first | self._ids(prompt_token_ids=self._turn.handles[0].prompt_ids), *rest]
 
     def on(self, update: Update) -> list[Json]:
         index, choice = update.index, self._choices[update.index]
@@ -102,14 +102,14 @@ class Chat(ChoicesExchange):
                     **self._ending(choice, result),
                 }
             )
-        return self._whole(choices) | self._ids(prompt_token_ids=self._turn.prompt)
+        return self._whole(choices) | self._ids(prompt_token_ids=self._turn.handles[0].prompt_ids)
 
     def _usage(self) -> Json:
-        usage, ledgers = super()._usage(), [result.usage for result in self.results.values()]
+        usage, usages = super()._usage(), [result.usage for result in self.results.values()]
         if self._predicted:
             usage["completion_tokens_details"] |= {
-                "accepted_prediction_tokens": sum(each.accepted_draft_tokens for each in ledgers),
-                "rejected_prediction_tokens": sum(each.rejected_draft_tokens for each in ledgers),
+                "accepted_prediction_tokens": sum(each.accepted_draft_tokens for each in usages),
+                "rejected_prediction_tokens": sum(each.rejected_draft_tokens for each in usages),
             }
         return usage
 
@@ -124,7 +124,7 @@ class Chat(ChoicesExchange):
         reason = "tool_calls" if choice.calls and result.finish_reason == "stop" else result.finish_reason
         return {
             "finish_reason": reason,
-            "handrail": ledger(result, shortened=bool(choice.calls) or not self._turn.free),
+            "handrail": handrail_fields(result, shortened=bool(choice.calls) or not self._turn.free),
         }
 
 

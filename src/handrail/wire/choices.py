@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from handrail.api.desk import Prepared
+from handrail.api.client import Prepared
 from handrail.wire.replies import usage_of
 from handrail.wire.requests import Choices
 from handrail.wire.served import Exchange, Json, Served

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from handrail.api.ask import Ask
-from handrail.api.jobs import Job
+from handrail.api.handle import RequestHandle
 from handrail.errors import HandrailError
 from handrail.text.prompts import Raw
 from handrail.types import Token, Update
 from handrail.wire.choices import ChoicesExchange
 from handrail.wire.errors import WireError, check, from_refusal
-from handrail.wire.replies import ledger, name_of
+from handrail.wire.replies import handrail_fields, name_of
 from handrail.wire.requests import CompletionRequest
 from handrail.wire.served import Json, Served
 from handrail.wire.settings import constraint_of, options_of
@@ -20,8 +20,7 @@ from handrail.wire.settings import constraint_of, options_of
 
 @dataclass(slots=True)
 class _Choice:
-    job: Job[Any]
-    prompt_ids: list[int]
+    handle: RequestHandle
     #: The text to echo, and whether the ids start with a token that it lacks.
     echo: str
     added_start: bool
@@ -57,33 +56,36 @@ class Completion(ChoicesExchange):
         try:
             for prompt in prompts:
                 ask: Ask[Any] = Ask(Raw(prompt) if isinstance(prompt, str) else prompt, constraint, **options)
-                ids = model._render(ask)
+                handles = served.client.prepare(ask)
+                ids = handles[0].prompt_ids
                 spelled = model.tokenizer.decode(ids, special=True) if request.echo else ""
                 echo = prompt if request.echo and isinstance(prompt, str) else spelled
-                added = ids[0] == model._desk.vocabulary.bos_id and not echo.startswith(
-                    model.tokenizer.decode(ids[:1], special=True)
-                )
-                self._choices += [_Choice(job, ids, echo, added) for job in model._desk.prepare(ask, ids)]
+                first = model.tokenizer.decode(ids[:1], special=True)
+                added = ids[0] == served.client.vocabulary.bos_id and not echo.startswith(first)
+                self._choices += [_Choice(handle, echo, added) for handle in handles]
         except HandrailError as error:
             raise from_refusal(error, param) from None
-        super().__init__(request, served, [choice.job for choice in self._choices])
+        super().__init__(request, served, [choice.handle for choice in self._choices])
 
     def on(self, update: Update) -> list[Json]:
         index, choice, events = update.index, self._choices[update.index], []
         if update.result:
             check(update.result)
         if not choice.begun and (self._echoes or self._with_ids):
-            scored = (choice.job._scored_prompt() or ())[choice.added_start :] if self._echoes else ()
+            scored = (choice.handle.scored_prompt() or ())[choice.added_start :] if self._echoes else ()
             echo = "".join(token.text for token in scored) if self._scored else choice.echo
-            events.append(
-                self._add(index, echo, scored) | self._ids(prompt_token_ids=choice.prompt_ids, token_ids=[])
-            )
+            ids = self._ids(prompt_token_ids=choice.handle.prompt_ids, token_ids=[])
+            events.append(self._add(index, echo, scored) | ids)
         choice.begun = True
         if token := update.token:
             events.append(self._add(index, token.text, [token]) | self._ids(token_ids=[token.id]))
         elif result := update.result:
             self.results[index] = result
-            ending = {"logprobs": None, "finish_reason": result.finish_reason, "handrail": ledger(result)}
+            ending = {
+                "logprobs": None,
+                "finish_reason": result.finish_reason,
+                "handrail": handrail_fields(result),
+            }
             events.append({"index": index, "text": "", **ending})
         return list(map(self._chunk, events))
 
@@ -92,8 +94,10 @@ class Completion(ChoicesExchange):
         for index, choice in enumerate(self._choices):
             result = self.results[index]
             own = {"index": index, "text": choice.text, "logprobs": self._logprobs(choice.tokens, 0)}
-            ids = self._ids(prompt_token_ids=choice.prompt_ids, token_ids=result.token_ids)
-            choices.append(own | {"finish_reason": result.finish_reason, "handrail": ledger(result), **ids})
+            ids = self._ids(prompt_token_ids=choice.handle.prompt_ids, token_ids=result.token_ids)
+            choices.append(
+                own | {"finish_reason": result.finish_reason, "handrail": handrail_fields(result), **ids}
+            )
         return self._whole(choices)
 
     def _add(self, index: int, text: str, tokens: Sequence[Token]) -> Json:

@@ -14,7 +14,7 @@ from handrail.errors import (
     OptionError,
 )
 from handrail.options import Options
-from handrail.types import Result
+from handrail.types import Result, failure_of
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "unavailable_error"}
 
@@ -68,7 +68,7 @@ def check(result: Result[Any]) -> None:
         return
     if result.finish_reason == "cancelled":
         raise WireError("The server stopped before the answer was finished.", status=503)
-    ours = result._failure is not None and result._failure.__cause__ is not None
+    ours = (failure := failure_of(result)) is not None and failure.__cause__ is not None
     raise WireError(str(result.error), code="generation_failed", status=500 if ours else 400)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail.api.ask import Ask
+from handrail.api.ask import Ask, params_of
 from handrail.api.model import Model
 from handrail.api.results import refusal
 from handrail.constraints.compiler import compile
@@ -30,7 +30,7 @@ class Question:
 
     @property
     def samples(self) -> int:
-        return self.ask._settings.n if isinstance(self.ask, Ask) else 1
+        return params_of(self.ask).n if isinstance(self.ask, Ask) else 1
 
 
 def parse_questions(data: Any, options: Mapping[str, Any], system: str | None = None) -> list[Question]:

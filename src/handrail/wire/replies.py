@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from handrail.types import Alternative, Result, Token
-from handrail.wire.rows import confidence_row, reading_row, usage_row
+from handrail.wire.rows import confidence_row, mask_stats_row, usage_row
 from handrail.wire.served import Json
 
 
@@ -18,10 +18,10 @@ def logprob_entry(token: Token) -> Json:
         for each in token.top
     ]
     own = {"token": token.text, "logprob": token.logprob, "bytes": list(token.bytes), "id": token.id}
-    return own | {"forced": token.forced, "top_logprobs": top, **reading_row(token)}
+    return own | {"forced": token.forced, "top_logprobs": top, **mask_stats_row(token)}
 
 
-def ledger(result: Result[Any], *, shortened: bool = True) -> Json:
+def handrail_fields(result: Result[Any], *, shortened: bool = True) -> Json:
     return {
         "usage": usage_row(result.usage),
         "shortened": result.shortened if shortened else [],

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from handrail.text.calls import Piece
 from handrail.types import Update
 from handrail.wire.errors import WireError, check
-from handrail.wire.replies import ledger, logprob_entry, usage_of
+from handrail.wire.replies import handrail_fields, logprob_entry, usage_of
 from handrail.wire.requests import Called, FlatAllowedTools, FlatNamedTool, Message, ResponseRequest, ToolCall
 from handrail.wire.served import Exchange, Json, Served, new_id
 from handrail.wire.settings import constraint_of, options_of
@@ -37,7 +37,7 @@ class Response(Exchange):
         turn = turn_of(
             served, _messages(request), _toolbox(request), constraint, options, request.reasoning.effort
         )
-        super().__init__("resp_", served, turn.jobs, streams=request.stream)
+        super().__init__("resp_", served, turn.handles, streams=request.stream)
         self._request, self._splitter, self._free = request, turn.splitter(), turn.free
         self._output: list[Json] = []
         self._numbers = itertools.count()
@@ -104,7 +104,7 @@ class Response(Exchange):
                 "input_tokens_details": usage["prompt_tokens_details"] | {"cache_write_tokens": 0},
                 "output_tokens_details": usage["completion_tokens_details"],
             },
-            "handrail": ledger(result, shortened=called or not self._free),
+            "handrail": handrail_fields(result, shortened=called or not self._free),
         }
 
     @property

@@ -45,7 +45,7 @@ def confidence_row(result: Result[Any]) -> dict[str, Any]:
     return {"drift": result.drift, "confidence": confidence, "options": options, **unsupported}
 
 
-def reading_row(token: Token) -> dict[str, Any]:
+def mask_stats_row(token: Token) -> dict[str, Any]:
     if token.legal_mass is None:
         return {}
     return {"legal_mass": token.legal_mass, "wanted": token.wanted and token_row(token.wanted)}
@@ -58,7 +58,7 @@ def usage_row(usage: Usage) -> dict[str, float]:
 def token_row(token: Token | Alternative) -> dict[str, Any]:
     row = {"id": token.id, "bytes": list(token.bytes), "text": token.text, "logprob": token.logprob}
     if isinstance(token, Token):
-        row |= {"top": list(map(token_row, token.top)), "forced": token.forced, **reading_row(token)}
+        row |= {"top": list(map(token_row, token.top)), "forced": token.forced, **mask_stats_row(token)}
     return row
 
 

@@ -1,4 +1,4 @@
-"""The model as requests see it, and what a request becomes."""
+"""The served model with its limits, and the base class of all replies that run the engine."""
 
 import secrets
 import time
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from handrail.api.desk import Prepared
-from handrail.api.model import Model
+from handrail.api.client import EngineClient, Prepared
+from handrail.api.model import Model, client_of
 from handrail.text.openai_names import is_openai_model
 from handrail.types import Result, Update
 from handrail.wire.errors import WireError
@@ -27,6 +27,10 @@ class Served:
     max_tokens: int = DEFAULT_MAX_TOKENS
     max_jobs: int = DEFAULT_MAX_JOBS
 
+    @property
+    def client(self) -> EngineClient:
+        return client_of(self.model)
+
     def check_ids(self, asked_name: str | None, param: str, remedy: str) -> None:
         """Call it when a request holds token ids."""
         if asked_name and asked_name not in (self.model.name, *self.aliases) and is_openai_model(asked_name):
@@ -44,7 +48,7 @@ class Served:
 
 
 class Exchange(ABC):
-    """A request's jobs, and its reply. The plain reply is what the events add up to."""
+    """One HTTP request's answers, turned into stream events. The unstreamed reply is the sum of those."""
 
     #: Whether a stream names its events, in place of ending with [DONE].
     names_events = False

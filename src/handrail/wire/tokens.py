@@ -7,11 +7,11 @@ from handrail.wire.turns import native_form, prompt_of
 
 
 def tokenize(request: TokenizeRequest, served: Served) -> Json:
-    tokenizer, desk = served.model.tokenizer, served.model._desk
+    tokenizer, client = served.model.tokenizer, served.client
     if [request.prompt, request.content, request.messages].count(None) != 2:
         raise WireError("Give one of prompt, content and messages.", "prompt")
     if request.messages:
-        prompter, functions = desk.prompter, [tool.function for tool in request.tools]
+        prompter, functions = client.prompter, [tool.function for tool in request.tools]
         think = prompter.supports_thinking and request.chat_template_kwargs.enable_thinking is not False
         ids = prompt_of(
             prompter, request.messages, functions, native_form(prompter, request.messages) is not None, think
@@ -19,16 +19,16 @@ def tokenize(request: TokenizeRequest, served: Served) -> Json:
     else:
         ids = tokenizer.encode(request.prompt or request.content or "", special=request.parse_special)
         wishes = (request.add_special_tokens, request.add_special, request.prompt is not None)
-        bos = desk.vocabulary.bos_id
+        bos = client.vocabulary.bos_id
         if next(wish for wish in wishes if wish is not None) and bos is not None and ids[:1] != [bos]:
             ids.insert(0, bos)
-    pieces = [desk.vocabulary.pieces[id_] for id_ in ids]
+    pieces = [client.vocabulary.pieces[id_] for id_ in ids]
     names = (
         [piece.decode(errors="backslashreplace") for piece in pieces] if request.return_token_strs else None
     )
     reply: Json = {
         "count": len(ids),
-        "max_model_len": desk.limits.max_model_len,
+        "max_model_len": client.limits.max_model_len,
         "tokens": ids,
         "token_strs": names,
     }

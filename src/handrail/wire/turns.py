@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from handrail.api.ask import Ask
-from handrail.api.jobs import Job
+from handrail.api.handle import RequestHandle
 from handrail.constraints.calls import compile_calls
-from handrail.constraints.compiler import Constraint
+from handrail.constraints.compiler import Constraint, compiled_of
 from handrail.constraints.wording import describe
 from handrail.errors import BudgetError, HandrailError
 from handrail.options import Options
 from handrail.text.calls import CallSplitter
 from handrail.text.chat import CLOSE_THOUGHT, OPEN_THOUGHT
-from handrail.text.prompts import Prompter
+from handrail.text.prompts import Prompter, append_note
 from handrail.text.tools import OWN_FORM, CallForm
 from handrail.wire.bodies import check_data
 from handrail.wire.errors import WireError, from_refusal, unsupported
@@ -50,8 +50,7 @@ class Toolbox:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    jobs: list[Job[Any]]
-    prompt: list[int]
+    handles: list[RequestHandle]
     splitter: Callable[[], CallSplitter]
     #: Whether content, as opposed to calls, is free text.
     free: bool
@@ -65,46 +64,42 @@ def turn_of(
     options: Options,
     effort: Effort | None,
 ) -> Turn:
-    desk, (answer, param) = served.model._desk, constraint
+    client, (answer, param) = served.client, constraint
     tools, required = toolbox.callable(), toolbox.mode == "required"
-    if tools and answer and not required and not answer._compiled.is_json:
+    if tools and answer and not required and not compiled_of(answer).is_json:
         raise unsupported(f"{param} together with tools", "Use a JSON Schema, or tool_choice 'none'.")
-    native = native_form(desk.prompter, messages)
+    native = native_form(client.prompter, messages)
     if native and not native.first and tools and answer and not required:
         native = None  # Its bare JSON could not be told from an answer.
     form = native or OWN_FORM
     form = form if toolbox.parallel else replace(form, between=None)
-    share = _thinking_share(desk.prompter, effort)
+    share = _thinking_share(client.prompter, effort)
     try:
-        whole = (
-            compile_calls(tools, form, required=required, answer=None if required else answer)
-            if tools
-            else answer
-        )
+        whole = answer
+        if tools:
+            whole = compile_calls(tools, form, required=required, answer=None if required else answer)
     except HandrailError as error:
         raise from_refusal(error, "tools") from None
 
-    def jobs(think: int, max_tokens: int) -> tuple[list[Job[Any]], list[int]]:
-        ids = prompt_of(
-            desk.prompter, messages, toolbox.functions if tools else (), native is not None, think
-        )
+    def prepare(think: int, max_tokens: int) -> list[RequestHandle]:
+        note = describe(answer) if answer and options.get("describe_schema") else ""
+        functions = toolbox.functions if tools else ()
+        ids = prompt_of(client.prompter, messages, functions, native is not None, think, note)
         changed: Options = {"think": think, "max_tokens": max_tokens, "describe_schema": False}
-        return desk.prepare(Ask(ids, whole, **options | changed), ids), ids
+        return client.prepare(Ask(ids, whole, **options | changed))
 
     try:
         total, think = options.get("max_tokens"), options.get("think")
-        if answer and options.get("describe_schema"):
-            messages = _with_note(messages, describe(answer))
         if think is not None:
-            prepared, ids = jobs(think, total or served.max_tokens)
+            handles = prepare(think, total or served.max_tokens)
         elif total is None:
-            prepared, ids = jobs(int(2 * share * served.max_tokens), served.max_tokens)
+            handles = prepare(int(2 * share * served.max_tokens), served.max_tokens)
         else:
-            prepared, ids = _sharing(jobs, total, share, options.get("min_tokens") or 1)
+            handles = _sharing(prepare, total, share, options.get("min_tokens") or 1)
     except HandrailError as error:
         raise from_refusal(error, param or ("tools" if tools else None)) from None
     return Turn(
-        prepared, ids, partial(CallSplitter, form if tools else None, anywhere=answer is None), answer is None
+        handles, partial(CallSplitter, form if tools else None, anywhere=answer is None), answer is None
     )
 
 
@@ -115,7 +110,12 @@ def native_form(prompter: Prompter, messages: Sequence[Message]) -> CallForm | N
 
 
 def prompt_of(
-    prompter: Prompter, messages: Sequence[Message], functions: Sequence[Function], native: bool, think: int
+    prompter: Prompter,
+    messages: Sequence[Message],
+    functions: Sequence[Function],
+    native: bool,
+    think: int,
+    note: str = "",
 ) -> list[int]:
     tools = [
         {"type": "function", "function": each.model_dump(include={*Function.model_fields}, exclude_none=True)}
@@ -130,7 +130,9 @@ def prompt_of(
                 "reasoning_content": thought.strip().removeprefix(OPEN_THOUGHT).strip(),
                 "content": answer.lstrip(),
             }
-    return prompter.conversation(plain, tools, native=native, think=think)
+    return prompter.conversation(
+        append_note(plain, note) if note else plain, tools, native=native, think=think
+    )
 
 
 def text_of(content: str | Sequence[TextPart] | None, joint: str = "\n") -> str:
@@ -139,28 +141,20 @@ def text_of(content: str | Sequence[TextPart] | None, joint: str = "\n") -> str:
     return joint.join(part.text or part.refusal or "" for part in content)
 
 
-def _with_note(messages: Sequence[Message], note: str) -> Sequence[Message]:
-    *earlier, last = messages
-    if not note or last.role != "user":
-        return [*messages, Message(role="user", content=note)] if note else messages
-    return [*earlier, last.model_copy(update={"content": f"{text_of(last.content)}\n\n{note}"})]
-
-
 def _sharing(
-    jobs: Callable[[int, int], tuple[list[Job[Any]], list[int]]], total: int, share: float, least: int
-) -> tuple[list[Job[Any]], list[int]]:
+    prepare: Callable[[int, int], list[RequestHandle]], total: int, share: float, least: int
+) -> list[RequestHandle]:
     """For OpenAI, one limit covers both thought and answer. The answer gets what the thought leaves."""
     think = max(0, min(int(min(total, 1 << 30) * share), total - least))
     try:
-        prepared, ids = jobs(think, total - think)
+        handles = prepare(think, total - think)
     except BudgetError as error:
         if not total - think < error.needed_tokens <= total:
             raise
-        prepared, ids = jobs(total - error.needed_tokens, error.needed_tokens)
-    for job in prepared:
-        if job._work.thought:
-            job._work.thought.leaves_budget = True
-    return prepared, ids
+        handles = prepare(total - error.needed_tokens, error.needed_tokens)
+    for thought in filter(None, (each.request.thought for each in handles)):
+        thought.leaves_budget = True
+    return handles
 
 
 def _thinking_share(prompter: Prompter, effort: Effort | None) -> float:

@@ -12,7 +12,7 @@ from handrail.api.loading import load_prompter
 from handrail.backends.devices import Device
 from handrail.backends.protocol import ForwardBatch
 from handrail.engine.loop import Engine
-from tests.helpers import CALL, SMALL_MODEL, backend_of, computed, job_for, read_all, run
+from tests.helpers import CALL, SMALL_MODEL, backend_of, computed, read_all, request_for, run
 
 llama_cpp = pytest.importorskip("llama_cpp")
 
@@ -42,7 +42,7 @@ def test_more_jobs_than_sequences_get_their_own_answers_and_true_counts(gguf, na
     decode = backend._context.decode
     monkeypatch.setattr(backend._context, "decode", lambda *args: rows.extend(args[0]) or decode(*args))
     prompts, engine = [[*range(300, 310), 100 + n, 311, 312] for n in range(300)], Engine(backend)
-    first, again = (run(engine, [job_for(backend, p, max_tokens=2) for p in prompts]) for _ in range(2))
+    first, again = (run(engine, [request_for(backend, p, max_tokens=2) for p in prompts]) for _ in range(2))
     assert sum(row.position < 13 for row, _ in rows) == sum(computed(o.usage) for o in first + again)
     engine.clear_cache()
     for prompt, *outcomes in list(zip(prompts, first, again, strict=True))[::23]:

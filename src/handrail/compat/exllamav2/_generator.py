@@ -1,11 +1,12 @@
-"""ExLlamaV2's dynamic generator. The engine runs on its own thread, and `iterate` collects its news."""
+"""ExLlamaV2's dynamic generator. The engine runs on its own thread, and `iterate` collects its updates."""
 
 import itertools
 import threading
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from handrail.api.feed import Feed
+from handrail.api.model import client_of
+from handrail.api.output_collector import OutputCollector
 from handrail.compat.exllamav2._job import ExLlamaV2DynamicJob
 from handrail.compat.exllamav2._model import ExLlamaV2, ExLlamaV2Cache
 from handrail.compat.exllamav2._reports import Reporter
@@ -29,7 +30,7 @@ class ExLlamaV2DynamicGenerator:
         refuse("the generator", {name: value for name, value in more.items() if name not in _TUNING})
         self.model, self.cache, self.tokenizer = model, cache, tokenizer
         self._model = model._engine(cache)
-        self._feed, self._serials = Feed(), itertools.count()
+        self._collector, self._serials = OutputCollector(), itertools.count()
         # Both by serial. Jobs start at the next `iterate`, together, so that they share their prompts.
         self._pending: dict[int, Reporter] = {}
         self._active: dict[int, Reporter] = {}
@@ -52,7 +53,7 @@ class ExLlamaV2DynamicGenerator:
     def cancel(self, job: ExLlamaV2DynamicJob) -> None:
         for jobs in (self._pending, self._active):
             if (serial := job.serial_number) in jobs and serial is not None:
-                jobs.pop(serial).work.cancel()
+                jobs.pop(serial).handle.cancel()
         self._reports = [report for report in self._reports if report["job"] is not job]
 
     def clear_queue(self) -> None:
@@ -64,12 +65,12 @@ class ExLlamaV2DynamicGenerator:
         if self._pending:
             starting, self._pending = self._pending, {}
             for serial, reporter in starting.items():
-                self._feed.add(serial, reporter.work)
+                self._collector.add(serial, reporter.handle)
                 self._reports.append(reporter.started())
-            self._model._desk.start([reporter.work for reporter in starting.values()])
+            client_of(self._model).start([reporter.handle for reporter in starting.values()])
             self._active |= starting
-        elif self._active and (update := self._feed.next(timeout=0.1)):
-            self._report([update, *iter(self._feed.poll, None)])
+        elif self._active and (update := self._collector.next(timeout=0.1)):
+            self._report([update, *iter(self._collector.poll, None)])
         reports, self._reports = self._reports, []
         return reports
 
@@ -141,12 +142,12 @@ class ExLlamaV2DynamicGenerator:
         return None if abort.is_set() else [lasts[serial] for serial in serials]
 
     def _prepare(self, job: ExLlamaV2DynamicJob) -> Reporter:
-        desk = self._model._desk
-        ids = desk.prompter.ids(job._prompt)
-        heals = job.token_healing and desk.intake.heals(ids) and not job.gen_settings._bans(ids[-1])
-        [work] = desk.prepare(job._ask(self.tokenizer, heals=heals), ids)
-        work._work.answer.logits = [] if job.return_logits else None
-        return Reporter(job, work, self.tokenizer, heals)
+        client = client_of(self._model)
+        ids = client.prompter.ids(job._prompt)
+        heals = job.token_healing and client.inputs.heals(ids) and not job.gen_settings._bans(ids[-1])
+        [handle] = client.prepare(job._ask(self.tokenizer, heals=heals))
+        handle.request.answer.logits = [] if job.return_logits else None
+        return Reporter(job, handle, self.tokenizer, heals)
 
     def _report(self, updates: list[Update]) -> None:
         failures = []

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from handrail.api.jobs import Job
+from handrail.api.handle import RequestHandle
 from handrail.compat.exllamav2._job import ExLlamaV2DynamicJob
 from handrail.compat.exllamav2._support import tensor
 from handrail.compat.exllamav2._tokenizer import ExLlamaV2Tokenizer
@@ -15,9 +15,9 @@ _PAGE_TOKENS = 256
 
 class Reporter:
     def __init__(
-        self, job: ExLlamaV2DynamicJob, work: Job[Any], tokenizer: ExLlamaV2Tokenizer, healed: bool
+        self, job: ExLlamaV2DynamicJob, handle: RequestHandle, tokenizer: ExLlamaV2Tokenizer, healed: bool
     ) -> None:
-        self.job, self.work, self._tokenizer, self._healed = job, work, tokenizer, healed
+        self.job, self.handle, self._tokenizer, self._healed = job, handle, tokenizer, healed
         self._count, self._completion = 0, ""
 
     def started(self) -> dict[str, Any]:
@@ -29,7 +29,7 @@ class Reporter:
         if result is None:
             return [*read, self._streamed(tokens)]
         self.job.is_finished = True
-        stopped = self.work._work.answer.written.stopped
+        stopped = self.handle.request.answer.written.stopped
         report = self._streamed(tokens[:-1] if stopped else tokens)
         if stopped:
             report |= {
@@ -83,7 +83,7 @@ class Reporter:
                 ids[0, row, : len(token.top)] = [each.id for each in token.top]
                 probs[0, row, : len(token.top)] = np.exp([each.logprob for each in token.top])
             tensors |= {"top_k_tokens": tensor(ids), "top_k_probs": tensor(probs, np.float32)}
-        if (logits := self.work._work.answer.logits) is not None:
+        if (logits := self.handle.request.answer.logits) is not None:
             shape = 1, count, self._tokenizer.get_vocab_size()
             tensors["logits"] = tensor(np.reshape(logits[first : first + count], shape), np.float32)
         return tensors

@@ -111,10 +111,10 @@ class _Penalties:
     """Unlike Handrail's own, all three count the prompt, and only within a range."""
 
     def __init__(self, settings: Settings, prompt: Sequence[int]) -> None:
-        self._settings, self._prompt = settings, np.array(prompt, np.intp)
+        self._params, self._prompt = settings, np.array(prompt, np.intp)
 
     def __call__(self, answer: Sequence[int], logits: NDArray[np.float32]) -> None:
-        settings, past = self._settings, np.concatenate([self._prompt, np.array(answer, np.intp)])
+        settings, past = self._params, np.concatenate([self._prompt, np.array(answer, np.intp)])
         if settings.token_repetition_range >= 0:
             past = past[max(0, len(past) - settings.token_repetition_range) :]
         ids, counts = np.unique(past, return_counts=True)

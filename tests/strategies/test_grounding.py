@@ -7,8 +7,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import handrail
+from handrail.api.model import client_of
 from handrail.backends.random import RandomBackend
-from handrail.engine.evidence import Basis
+from handrail.strategies.evidence import Evidence
 from tests.helpers import Spy, computed, record
 from tests.scripted import END, START, model_of
 
@@ -95,11 +96,11 @@ def test_confidence_alone_reports_the_doubt_and_changes_nothing():
     assert ask({"Rome": 1}, {"City": 1}, record(a=MAYBE), confidence=True).confidence["/a"] > 0.98
 
 
-def test_the_ledger_counts_the_prompt_without_its_text_as_read_again():
+def test_usage_counts_the_prompt_without_its_text_as_read_again():
     with model_of(backend := Spy(Reader({"Rome": 1}, {"City": 1}))) as model:
         context = model.context(TEXT * 9)
         usage = context.ask("Go.", record(a=MAYBE), grounded=True).usage
-        bare = len(model._render(handrail.Ask("Go.")))
+        bare = len(client_of(model).prompter.ids("Go."))
     assert 0 < usage.recomputed_tokens <= bare + 4
     assert computed(usage) + usage.output_tokens + usage.discarded_tokens <= backend.tokens_computed
     assert usage.forward_passes == len(backend.passes)
@@ -116,8 +117,8 @@ def test_it_needs_a_text_but_careful_does_without(model):
     [("ROME", True), ("om", False), ("4", False), ("41", True), ("東京", True), ("", False)],
 )
 def test_a_quote_is_whole_words(value, quoted):
-    basis = Basis("rome 41 は東京に", [])
-    assert (basis.string_support(value, 5) > 0.5) is quoted
+    evidence = Evidence("rome 41 は東京に", [])
+    assert (evidence.string_support(value, 5) > 0.5) is quoted
 
 
 def test_a_real_model_leaves_out_what_the_text_does_not_say(smol):

@@ -7,34 +7,34 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from handrail.backends.protocol import Backend
-from handrail.engine.job import Job, Outcome
 from handrail.engine.leases import Lease
 from handrail.engine.loop import Engine
-from handrail.engine.scheduler import Load
+from handrail.engine.request import Request, RequestOutput
+from handrail.engine.scheduler import SchedulerStats
 from handrail.errors import ClosedError, GenerationError, first_line
 
 
-class Runner:
+class EngineThread:
     def __init__(self, backend: Backend, draft: Backend | None = None) -> None:
         self._backend, self._draft = backend, draft
         self._engine = Engine(backend, draft)
         self._process = os.getpid()
         self._changed = threading.Condition()
-        self._arrivals: list[Sequence[Job]] = []
-        self._unfinished: dict[Future[Outcome], Job] = {}
+        self._arrivals: list[Sequence[Request]] = []
+        self._unfinished: dict[Future[RequestOutput], Request] = {}
         self._closed: str | None = None
         self._thread = threading.Thread(target=self._run, name="handrail-engine", daemon=True)
         self._thread.start()
 
     @property
-    def load(self) -> Load:
-        return self._engine.load
+    def stats(self) -> SchedulerStats:
+        return self._engine.scheduler.stats
 
     @property
     def closed(self) -> bool:
         return self._closed is not None
 
-    def end(self, lease: Lease) -> None:
+    def end_lease(self, lease: Lease) -> None:
         self._engine.leases.ended.append(lease)
 
     def check_process(self) -> None:
@@ -51,19 +51,19 @@ class Runner:
         if threading.current_thread() is self._thread:
             raise GenerationError("A logits processor cannot use its own model, which is waiting for it.")
 
-    def submit(self, jobs: Sequence[Job]) -> None:
-        """The jobs enter the engine together."""
+    def submit(self, requests: Sequence[Request]) -> None:
+        """The requests enter the engine together."""
         self.check_process()  # Before the lock, which a fork may have copied while it was held.
         with self._changed:
             self.check_open()
-            self._arrivals.append(jobs)
-            for job in jobs:
-                self._unfinished[job.future] = job
-                job.future.add_done_callback(self._unfinished.pop)
+            self._arrivals.append(requests)
+            for request in requests:
+                self._unfinished[request.future] = request
+                request.future.add_done_callback(self._unfinished.pop)
             self._changed.notify()
 
     def close(self) -> None:
-        """Cancel all jobs, and wait for the current pass to end."""
+        """Cancel all requests, and wait for the current pass to end."""
         if os.getpid() != self._process:
             # Freeing a runtime joins its threads, and here they are gone. So it must never be freed.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._backend, self._draft)))
@@ -86,10 +86,10 @@ class Runner:
                 self._closed = (
                     f"The engine stopped ({type(error).__name__}: {first_line(error)}). Load it again."
                 )
-            for job in list(self._unfinished.values()):
+            for request in list(self._unfinished.values()):
                 failure = GenerationError(self._closed)
                 failure.__cause__ = error
-                job.future.set_result(job.outcome("error", failure))
+                request.finish("error", failure)
         finally:
             for backend in filter(None, (self._backend, self._draft)):
                 backend.close()
@@ -98,6 +98,6 @@ class Runner:
         with self._changed:
             self._changed.wait_for(lambda: self._arrivals or self._closed or engine.busy)
             arrivals, self._arrivals, closed = self._arrivals, [], self._closed
-        for jobs in arrivals:
-            engine.add(jobs)
+        for requests in arrivals:
+            engine.add(requests)
         return not closed

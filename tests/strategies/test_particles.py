@@ -15,9 +15,9 @@ import handrail
 from handrail import Ask, Choice, Regex
 from handrail.backends.protocol import Limits
 from handrail.backends.random import RandomBackend
-from handrail.engine.evidence import Basis
 from handrail.engine.loop import Engine
-from tests.helpers import Spy, computed, job_for, record, run
+from handrail.strategies.evidence import Evidence
+from tests.helpers import Spy, computed, record, request_for, run
 from tests.scripted import START, Chain, model_of
 
 # It likes to start with "a", but then wants "x", which is never legal. After "b" it will not stop.
@@ -90,7 +90,7 @@ SPEC = st.fixed_dictionaries(
         "whole_options": st.booleans(),
         "confidence": st.booleans(),
         "grounded": st.booleans(),
-        "basis": st.just(Basis("a text", [1, 2, 4])),
+        "evidence": st.just(Evidence("a text", [1, 2, 4])),
         "temperature": st.sampled_from([0, 1]),
         "seed": st.integers(0, 99),
         "max_tokens": st.integers(52, 70),
@@ -106,23 +106,23 @@ SPEC = st.fixed_dictionaries(
 
 @settings(max_examples=15)
 @given(specs=st.lists(SPEC, min_size=1, max_size=2), sizes=st.sampled_from([(999, 256), (90, 256), (150, 7)]))
-def test_errands_give_the_same_valid_answers_however_they_are_batched(specs, sizes):
+def test_strategies_give_the_same_valid_answers_however_they_are_batched(specs, sizes):
     def answers(specs, capacity, pass_tokens):
         backend = Spy(RandomBackend(capacity))
         backend.limits = Limits(capacity, capacity, pass_tokens, 999)
         engine = Engine(backend)
-        outcomes = run(engine, [job_for(backend, [1, 2, 3], SCHEMA, **spec) for spec in specs])
+        outputs = run(engine, [request_for(backend, [1, 2, 3], SCHEMA, **spec) for spec in specs])
         read = sum(position < 3 for batch in backend.passes for position in batch.positions)
-        assert sum(computed(each.usage) for each in outcomes) == read
+        assert sum(computed(each.usage) for each in outputs) == read
         engine.clear_cache()
         assert backend.held_tokens == 0
-        return outcomes
+        return outputs
 
-    for spec, outcome in zip(specs, answers(specs, *sizes), strict=True):
+    for spec, output in zip(specs, answers(specs, *sizes), strict=True):
         [alone] = answers([spec], 999, 256)
-        assert (outcome.steps, outcome.confidence) == (alone.steps, alone.confidence)
-        assert len(outcome.steps) <= spec["max_tokens"]
-        jsonschema.validate(json.loads(b"".join(step.data for step in outcome.steps)), SCHEMA)
+        assert (output.tokens, output.confidence) == (alone.tokens, alone.confidence)
+        assert len(output.tokens) <= spec["max_tokens"]
+        jsonschema.validate(json.loads(b"".join(token.data for token in output.tokens)), SCHEMA)
 
 
 def test_a_stream_holds_only_the_winners_tokens(model):
@@ -134,19 +134,24 @@ def test_a_stream_holds_only_the_winners_tokens(model):
 
 
 @pytest.mark.parametrize("reason", ["cancelled", "timeout", "error"])
-def test_a_job_can_end_in_the_middle_of_an_errand(reason):
+def test_a_job_can_end_in_the_middle_of_a_strategy(reason):
     backend = Spy(RandomBackend(999))
     engine, job = (
         Engine(backend),
-        job_for(backend, [1], Regex("[a-z]{50}"), particles=8, temperature=1, timeout=99),
+        request_for(backend, [1], Regex("[a-z]{50}"), particles=8, temperature=1, timeout=99),
     )
     engine.add([job])
     for _ in range(5):
         engine.step()
-    job.cancelled, job.deadline = reason == "cancelled", 0 if reason == "timeout" else job.deadline
+    job.cancelled = reason == "cancelled"
+    job.stats.created_at -= 99 * (reason == "timeout")
     backend.after = lambda batch, logits: logits * np.nan
     engine.step()
-    assert (job.future.result(0).finish_reason, engine.busy, engine.load.held_tokens) == (reason, False, 0)
+    assert (job.future.result(0).finish_reason, engine.busy, engine.scheduler.stats.held_tokens) == (
+        reason,
+        False,
+        0,
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from handrail import Ask, Choice, Regex
+from handrail.api.model import client_of
 from tests.helpers import record
 from tests.scripted import START, Chain, fixed_model, model_of
 
@@ -146,7 +147,7 @@ def test_a_real_models_options_have_the_chances_of_their_whole_texts(smol):
     options = ["the dishwasher", "the oven", "the television set", "a fridge"]
     question = "My plates come out dirty, and my bread burns. Which appliance is broken?"
     shares = smol.ask(question, Choice(options), confidence=True).confidence[""].options
-    prompt, chances = smol._render(Ask(question)), {}
+    prompt, chances = client_of(smol).prompter.ids(question), {}
     for option in options:
         scored = smol.ask([*prompt, *smol.tokenizer.encode(option)], max_tokens=0, prompt_logprobs=0)
         chances[option] = math.exp(sum(token.logprob for token in scored.prompt_logprobs[len(prompt) :]))

@@ -1,6 +1,6 @@
-"""Carrying news from the engine's thread to a reader, which may be a thread or a task.
+"""Streaming: carrying new tokens and results from the engine's thread to a reader's thread or task.
 
-The engine only notes which job has news. So a slow reader holds up nobody, and nothing piles up.
+The engine only notes which request has changed. So a slow reader holds up nobody, and nothing piles up.
 """
 
 import asyncio
@@ -10,22 +10,22 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from handrail.api.desk import Prepared
-from handrail.api.jobs import Job
+from handrail.api.client import Prepared
+from handrail.api.handle import RequestHandle
 from handrail.types import Update
 
 
-class _Bell:
-    """All that the engine holds of a feed, so that an abandoned stream can be collected."""
+class _Notifier:
+    """All that the engine holds of a collector, so that an abandoned stream can be collected."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._rung: dict[int, None] = {}
+        self._changed: dict[int, None] = {}
         self._waiting: list[Callable[[], object]] = []
 
-    def ring(self, index: int, *_: object) -> None:
+    def notify(self, index: int, *_: object) -> None:
         with self._lock:
-            self._rung[index] = None
+            self._changed[index] = None
             waiting, self._waiting = self._waiting, []
         for wake in waiting:
             with contextlib.suppress(RuntimeError):  # Its event loop has been closed.
@@ -33,38 +33,38 @@ class _Bell:
 
     def take(self) -> list[int]:
         with self._lock:
-            rung, self._rung = self._rung, {}
-        return list(rung)
+            changed, self._changed = self._changed, {}
+        return list(changed)
 
     def call_on_news(self, wake: Callable[[], object]) -> None:
         with self._lock:
-            if not self._rung:
+            if not self._changed:
                 self._waiting.append(wake)
                 return
         wake()
 
 
-class Feed:
-    """For one reader. Add jobs before they are started."""
+class OutputCollector:
+    """For one reader. Add requests before they are started."""
 
     def __init__(self) -> None:
-        self._bell = _Bell()
+        self._notifier = _Notifier()
         #: For each answer without a result yet, how many of its tokens, and of its thinking, were passed on.
         self._open: dict[int, tuple[Prepared, int, int]] = {}
         self._ready: deque[Update] = deque()
 
     def add(self, index: int, each: Prepared) -> None:
         self._open[index] = each, 0, 0
-        ring = partial(self._bell.ring, index)
-        if isinstance(each, Job):
-            each._work.on_tokens = ring
-            each._work.future.add_done_callback(ring)
+        notify = partial(self._notifier.notify, index)
+        if isinstance(each, RequestHandle):
+            each.request.on_tokens = notify
+            each.future.add_done_callback(notify)
         else:
-            ring()
+            notify()
 
     def poll(self) -> Update | None:
         """The next update, if there is one now."""
-        for index in [] if self._ready else self._bell.take():
+        for index in [] if self._ready else self._notifier.take():
             if index in self._open:
                 self._collect(index)
         return self._ready.popleft() if self._ready else None
@@ -86,18 +86,17 @@ class Feed:
         return update
 
     def _listen(self, wake: Callable[[], object]) -> None:
-        if isinstance(job := next(iter(self._open.values()))[0], Job):
-            job._runner.check_process()
-        self._bell.call_on_news(wake)
+        if isinstance(handle := next(iter(self._open.values()))[0], RequestHandle):
+            handle.client.thread.check_process()
+        self._notifier.call_on_news(wake)
 
     def _collect(self, index: int) -> None:
         each, sent, thought = self._open[index]
-        if isinstance(each, Job):
-            done = each.done()  # Before the tokens, so that none can come after the result.
-            tokens = each._tokens()[sent:]
-            thinking = each._thinking()[thought:]
-            self._ready.extend(Update(index, each._id, thinking=token) for token in thinking)
-            self._ready.extend(Update(index, each._id, token) for token in tokens)
+        if isinstance(each, RequestHandle):
+            done = each.future.done()  # Before the tokens, so that none can come after the result.
+            tokens, thinking = each.tokens()[sent:], each.thinking()[thought:]
+            self._ready.extend(Update(index, each.id, thinking=token) for token in thinking)
+            self._ready.extend(Update(index, each.id, token) for token in tokens)
             self._open[index] = each, sent + len(tokens), thought + len(thinking)
             if not done:
                 return

@@ -1,4 +1,4 @@
-"""The prefix cache: a trie with one node for each token that the backend holds."""
+"""The prefix cache: a trie with one node for each token in the backend's KV cache, evicted in LRU order."""
 
 import itertools
 import sys
@@ -18,7 +18,7 @@ class Node:
         self.parent = parent
         self.position: int = parent.position + 1 if parent else -1
         self.children: dict[int, Node] = {}
-        #: The jobs whose path runs through this node.
+        #: A reference count: how many requests have this node in their path.
         self.pins = 0
 
     @property
@@ -27,11 +27,11 @@ class Node:
 
 
 class PrefixCache:
-    """A job pins a whole path from the root. Unpinned nodes stay until their cells are needed."""
+    """A request pins a whole path from the root. Unpinned nodes stay until their cells are needed."""
 
     def __init__(self, capacity: int, branches: int = sys.maxsize) -> None:
         self._capacity, self._branches = capacity, branches
-        #: One less than the leaves.
+        #: The trie's leaves, less one. Some backends can hold only so many `branches`.
         self._forks = 0
         self._root = Node(NO_PARENT, -1, None)
         self._keys = itertools.count()
@@ -91,7 +91,7 @@ class PrefixCache:
         return next(self._keys)
 
     def extend(self, path: list[Node], token: int, batch: ForwardBatch, *, logits: bool) -> list[int]:
-        """Lengthen a path by a token that the pass computes. If it was cached, returns its scratch key."""
+        """Add a token to a path and to the batch. If it was cached, returns its new key, to drop later."""
         parent, key = self.tip(path).key, self.take_cell()
         if not (cached := self.follow(path, token)):
             self.grow(path, token, key)

@@ -1,4 +1,4 @@
-"""Choosing one token, where the sampler and the guide meet."""
+"""Sampling one token under a guide, by rejection: draw, ask the guide, narrow the mask, draw again."""
 
 import time
 from itertools import takewhile
@@ -16,15 +16,18 @@ from handrail.sampling.truncation import likeliest
 from handrail.text.tokenizer import Vocabulary
 from handrail.types import Floats
 
-#: After so many refused draws for one token, or so long, the engine writes it itself. Other jobs wait.
+#: After so many refused draws for one token, or so long, the engine writes it itself. Other requests wait.
 MAX_DRAWS, MAX_DRAW_SECONDS = 48, 1.0
+#: After so many refusals, the mask is narrowed by trying every first byte.
 _THOROUGH_AFTER = 3
 _NOTHING_LEFT = "Every legal token is banned. Loosen logit_bias, min_tokens or the logits processor."
 
 
-def choose(answer: Answer, sampler: Sampler, model_logits: Floats, vocabulary: Vocabulary) -> None:
-    """Add a token to the answer. Under a guide, tokens may be taken back, or the ending written, instead."""
-    written, guide = answer.written, answer.guide
+def sample_next(
+    answer: Answer, model_logits: Floats, vocabulary: Vocabulary, sampler: Sampler | None = None
+) -> None:
+    """Add a token to the answer. Under a guide, tokens may be rolled back, or the ending written, instead."""
+    written, guide, sampler = answer.written, answer.guide, sampler or answer.sampler
     logits = sampler.adjust(model_logits, written.ids)
     if logits is not model_logits and logits.max() == -np.inf:
         raise GenerationError(_NOTHING_LEFT)
@@ -47,37 +50,39 @@ def _draw_guided(guide: Guide, sampler: Sampler, logits: Floats, *, scored: bool
     the sampler truncates.
     """
     position, first_retry = len(guide.written), guide.rewinds * MAX_DRAWS
-    vetted = _vetted(guide, sampler, logits) if sampler.truncates or (scored and not sampler.greedy) else None
-    token, offered, verdict = int(logits.argmax()), False, Verdict.ILLEGAL
+    exact = (
+        _exact_mask(guide, sampler, logits) if sampler.truncates or (scored and not sampler.greedy) else None
+    )
+    token, tried, verdict = int(logits.argmax()), False, Verdict.ILLEGAL
     if not sampler.truncates:
         token = token if sampler.greedy else sampler.draw(logits, None, position, first_retry)
-        verdict = guide.try_consume(token) if (offered := guide.allows(token)) else Verdict.ILLEGAL
+        verdict = guide.try_consume(token) if (tried := guide.allows(token)) else Verdict.ILLEGAL
     if verdict is Verdict.ILLEGAL:
-        mask = vetted if sampler.truncates and vetted is not None else _mask(guide, sampler, logits)
+        mask = exact if sampler.truncates and exact is not None else _mask(guide, sampler, logits)
         deadline = time.perf_counter() + MAX_DRAW_SECONDS
         for retry in range(1, MAX_DRAWS):
-            if offered:
+            if tried:
                 guide.narrow(mask, token, wanted=True, thoroughly=retry == _THOROUGH_AFTER)
-            if not mask.any() or (offered and time.perf_counter() > deadline):
+            if not mask.any() or (tried and time.perf_counter() > deadline):
                 break
-            token, offered = sampler.draw(logits, mask, position, first_retry + retry), True
+            token, tried = sampler.draw(logits, mask, position, first_retry + retry), True
             if (verdict := guide.try_consume(token)) is not Verdict.ILLEGAL:
                 break
     if verdict not in (Verdict.TAKEN, Verdict.REWOUND):
         guide.overrule(token, verdict)
-    return verdict is Verdict.TAKEN, vetted
+    return verdict is Verdict.TAKEN, exact
 
 
 def _mask(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
     legal = guide.mask()
     mask = legal & (logits > -np.inf)
-    # The guide keeps a way open around the bans that it knows of. It cannot know a hook's.
-    if sampler.hooked and legal.any() and not mask.any() and not guide.is_accepting:
+    # The guide always leaves a token that no known ban rules out. A logits processor's bans are not known.
+    if sampler.has_processor and legal.any() and not mask.any() and not guide.is_accepting:
         raise GenerationError(_NOTHING_LEFT)
     return mask
 
 
-def _vetted(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
+def _exact_mask(guide: Guide, sampler: Sampler, logits: Floats) -> NDArray[np.bool_]:
     """A mask may allow too much. Check its likeliest tokens in full, so that none crowds out a legal one."""
     mask, passed = _mask(guide, sampler, logits), set[int]()
     deadline = time.perf_counter() + MAX_DRAW_SECONDS / 2

@@ -1,0 +1,132 @@
+"""From a prompt, a constraint and options to requests. All that can be refused is refused here."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from handrail.backends.protocol import Limits
+from handrail.constraints.compiler import Constraint
+from handrail.engine.answer import Answer
+from handrail.engine.request import Request
+from handrail.engine.speculative.ngram import NgramProposer
+from handrail.engine.thought import Thought, closing
+from handrail.errors import BudgetError, ContextLengthError
+from handrail.guide.lexicon import Lexicon
+from handrail.guide.rules import Rules
+from handrail.guide.start import guide_for, stops_for
+from handrail.options import SamplingParams
+from handrail.sampling.bias import Bias, check_ids
+from handrail.sampling.sampler import Sampler
+from handrail.strategies.base import Child, StrategyState
+from handrail.strategies.evidence import Evidence
+from handrail.strategies.registry import STRATEGIES
+from handrail.text.tokenizer import Tokenizer
+from handrail.text.written import Written
+
+
+@dataclass(frozen=True, slots=True)
+class _Question:
+    """What all samples of a question, and all their children, have in common."""
+
+    prompt: list[int]
+    healed_id: int | None
+    bias: Bias
+    lexicon: Lexicon
+    evidence: Evidence | None
+    prediction: list[int]
+    created_at: float
+
+
+class InputProcessor:
+    """Any thread may use it."""
+
+    def __init__(self, tokenizer: Tokenizer, limits: Limits, *, supports_thinking: bool = False) -> None:
+        self._tokenizer, self._limits, self._supports_thinking = tokenizer, limits, supports_thinking
+        self._lexicon = Lexicon(tokenizer)
+
+    def check_length(self, prompt: list[int]) -> None:
+        limit = self._limits.max_model_len
+        if len(prompt) >= limit:
+            remedy = ", or load the model with more context_tokens" * (limit == self._limits.cache_tokens)
+            raise ContextLengthError(
+                f"The prompt has {len(prompt)} tokens, and the context holds {limit} for prompt and answer "
+                f"together. Shorten the text{remedy}."
+            )
+
+    def heals(self, prompt: list[int]) -> bool:
+        """Whether some token is a longer form of the prompt's last."""
+        end = self._lexicon.pieces[prompt[-1]]
+        return len(prompt) > 1 and bool(end) and len(self._lexicon.ids_starting_with(end)) > 1
+
+    def process(
+        self,
+        prompt: list[int],
+        constraint: Constraint[Any] | None,
+        params: SamplingParams,
+        created_at: float | None = None,
+        evidence: Evidence | None = None,
+    ) -> list[Request]:
+        """A request for each of the `n` samples."""
+        self.check_length(prompt)
+        check_ids("stop_ids", params.stop_ids, len(self._lexicon.pieces))
+        bias, healed_id = Bias(params.logit_bias, self._tokenizer), None
+        if (
+            params.token_healing
+            and params.max_tokens
+            and prompt[-1] not in bias.banned_ids
+            and self.heals(prompt)
+        ):
+            prompt, healed_id, evidence = prompt[:-1], prompt[-1], None
+        prediction = self._tokenizer.spell(params.prediction.encode()) if params.prediction else []
+        lexicon, created_at = self._lexicon.without(bias.banned_ids), created_at or time.perf_counter()
+        question = _Question(prompt, healed_id, bias, lexicon, evidence, prediction, created_at)
+        return [self._request(question, sample, constraint, params)[0] for sample in range(params.n)]
+
+    def _request(
+        self,
+        question: _Question,
+        sample: int,
+        constraint: Constraint[Any] | None,
+        params: SamplingParams,
+        *left_out: type,
+    ) -> Child:
+        prompt, tokenizer, limit, marked = (
+            question.prompt,
+            self._tokenizer,
+            self._limits.max_model_len,
+            self._supports_thinking,
+        )
+        room = limit - len(prompt)
+        # Where the context is short, a thought and its answer share it evenly.
+        think = min(params.think or 0, max(room - params.max_tokens, room // 2))
+        room -= think and think + len(closing(tokenizer, marked=marked))
+        if room < 1:
+            raise ContextLengthError(
+                f"The prompt has {len(prompt)} tokens, and leaves no room to think in {limit}."
+            )
+        goes_on = params.ignore_eos and constraint is None
+        stop_ids = frozenset([*params.stop_ids, *(() if goes_on else tokenizer.vocabulary.stop_ids)])
+        budget, closes, written = min(params.max_tokens, room), params.on_budget == "close", Written()
+        rules = Rules(budget, closes, params.loop_guard, stop_ids, question.healed_id, params.confidence)
+        try:
+            guide = guide_for(written, constraint, params, rules, question.lexicon, question.bias)
+        except BudgetError as error:
+            if error.needed_tokens <= room:
+                raise
+            raise BudgetError(
+                f"The shortest valid answer needs {error.needed_tokens} tokens, but the prompt has "
+                f"{len(prompt)} and the context holds {limit}. Shorten the text, or loosen the constraint.",
+                error.needed_tokens,
+            ) from None
+        sampler = Sampler(params, prompt, question.bias, stop_ids, sample)
+        answer = Answer(sampler, budget, stops_for(constraint, params), written, guide)
+        thought = Thought.before(sampler, think, tokenizer, marked=marked) if think else None
+        request = Request(prompt, params, answer, thought, question.created_at)
+        request.proposer = NgramProposer(question.prediction if params.prediction else ())
+        state = StrategyState(
+            params, constraint, tokenizer, question.evidence, partial(self._request, question, sample)
+        )
+        strategies = (kind(state) for kind in STRATEGIES if kind not in left_out)
+        request.strategies = [each for each in strategies if each.attach(request)]
+        return request, state

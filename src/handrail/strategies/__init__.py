@@ -1,0 +1,1 @@
+"""Strategies: decoding methods that run child requests. `registry.py` lists them."""
