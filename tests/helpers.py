@@ -4,11 +4,11 @@ from importlib.resources import files
 import numpy as np
 
 import handrail
-from handrail.api.choosing import loader_for
 from handrail.api.input_processor import InputProcessor
-from handrail.api.setup import Setup
+from handrail.backends.config import LoadConfig
 from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.protocol import NO_PARENT, ForwardBatch
+from handrail.backends.registry import loader_for
 from handrail.models.source import ModelSource
 from handrail.options import SamplingParams
 
@@ -31,7 +31,7 @@ def onnx_backend(model, quantize="none", kv_cache="f32", context_tokens=2048):
 
 
 def backend_of(model, kv_cache="f32", context_tokens=2048, **options):
-    loader = loader_for(str(model), Setup.of({"threads": 1, **options}), lambda *_: None)
+    loader = loader_for(str(model), LoadConfig.of({"threads": 1, **options}), lambda *_: None)
     return loader.load(kv_cache, context_tokens)
 
 
@@ -95,7 +95,7 @@ _processor = functools.lru_cache(maxsize=1)(InputProcessor)
 def request_for(backend, prompt, constraint=None, evidence=None, **options):
     constraint = constraint and handrail.compile(constraint)
     return _processor(backend.tokenizer, backend.limits).process(
-        list(prompt), constraint, SamplingParams(**options), evidence=evidence
+        list(prompt), constraint, SamplingParams.of(options), evidence=evidence
     )[0]
 
 

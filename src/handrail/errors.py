@@ -1,5 +1,8 @@
 """Every error that Handrail raises on purpose. A message is one line and never quotes a prompt."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class HandrailError(Exception):
     """The base of all Handrail errors."""
@@ -57,3 +60,15 @@ def first_line(error: BaseException | str, limit: int = 300) -> str:
     lines = str(error).strip().splitlines()
     line = lines[0].strip() if lines else type(error).__name__
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+@contextmanager
+def needs_extra(name: str, who: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except (ImportError, OSError, RuntimeError) as error:  # The last two are from a library that cannot load.
+        raise ModelError(
+            f"{who} needs the extra handrail[{name}]: in Handrail's folder, run "
+            f'pip install ".[{name}]" ({first_line(error)}).'
+        ) from error

@@ -14,7 +14,6 @@ T_co = TypeVar("T_co", covariant=True)
 Floats: TypeAlias = NDArray[np.float32]
 Doubles: TypeAlias = NDArray[np.float64]
 FinishReason: TypeAlias = Literal["stop", "length", "timeout", "cancelled", "error"]
-BackendName: TypeAlias = Literal["onnx", "llamacpp", "transformers"]
 KVCache: TypeAlias = Literal["auto", "f32", "f16", "q8", "q4"]
 Quantize: TypeAlias = Literal["int8", "int4", "none"]
 

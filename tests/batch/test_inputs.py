@@ -6,6 +6,7 @@ import pytest
 
 from handrail import InputError
 from handrail.batch.inputs.columns import Columns
+from handrail.batch.inputs.formats import read_records
 from handrail.batch.inputs.source import Source
 
 TEXTS = [("007", 'Zoë: "35 €"; ok,\nAgent: yes'), ("8", "Bye")]
@@ -16,7 +17,7 @@ LONG = "Agent: By mail, text, or phone?\n" * 60
 def read(name, data=None, encoding=None, **columns):
     if data is not None:
         Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    records = Source(name, Columns(**columns), encoding, own_questions=False).records()
+    records = read_records(Source(name, Columns(**columns), encoding, own_questions=False))
     return [
         each.located(each.fault) if each.fault else (each.id, each.data["transcript"]) for each in records
     ]

@@ -70,7 +70,7 @@ class InputProcessor:
         """A request for each of the `n` samples."""
         self.check_length(prompt)
         check_ids("stop_ids", params.stop_ids, len(self._lexicon.pieces))
-        bias, healed_id = Bias(params.logit_bias, self._tokenizer), None
+        bias, healed_id = Bias(params.logit_bias or {}, self._tokenizer), None
         if (
             params.token_healing
             and params.max_tokens

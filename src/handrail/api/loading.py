@@ -6,17 +6,12 @@ import os
 from dataclasses import replace
 from typing import Any, Protocol, Unpack
 
-from handrail.api.choosing import loader_for
 from handrail.api.model import Model
 from handrail.api.progress import progress_bars
-from handrail.api.setup import LoadOptions, ModelName, Setup
-from handrail.backends import random
+from handrail.backends.config import LoadConfig, LoadOptions, ModelName
+from handrail.backends.registry import loader_for, tokenizer_for
 from handrail.errors import ModelError, OptionError
-from handrail.models.gguf import is_gguf
-from handrail.models.source import ModelSource
 from handrail.text.prompts import Prompter
-
-__all__ = ["LoadOptions", "load", "load_async", "load_prompter", "prepare"]
 
 
 class LoadedModel(Protocol):
@@ -27,22 +22,22 @@ class LoadedModel(Protocol):
 
 def load(model: ModelName | LoadedModel, **options: Unpack[LoadOptions]) -> Model:
     """Load a hub name, a folder or a GGUF file, or take a model of `transformers`."""
-    setup, given = Setup.of(options), _checked(model)
+    config, given = LoadConfig.of(options), _checked(model)
     name = given if isinstance(given, str) else given.name_or_path or type(given).__name__
-    with progress_bars(setup.progress) as progress:
-        loader = loader_for(given, setup, progress)
-        prompter = Prompter(loader.tokenizer, setup.chat_template)
+    with progress_bars(config.progress) as progress:
+        loader = loader_for(given, config, progress)
+        prompter = Prompter(loader.tokenizer, config.chat_template)
         draft = None
-        if setup.draft is not None:
-            own = replace(setup, revision=None, tokenizer=None)
-            helper = loader_for(_checked(setup.draft), own, progress)
-            if helper.tokenizer.vocabulary.pieces != loader.tokenizer.vocabulary.pieces:
+        if config.draft is not None:
+            own = replace(config, revision=None, tokenizer=None)
+            drafter = loader_for(_checked(config.draft), own, progress)
+            if drafter.tokenizer.vocabulary.pieces != loader.tokenizer.vocabulary.pieces:
                 raise ModelError(
                     f"The draft model has another vocabulary than {name}. Take one of its family."
                 )
-            draft = helper.load(setup.kv_cache, setup.context_tokens)
+            draft = drafter.load(config.kv_cache, config.context_tokens)
         try:
-            backend = loader.load(setup.kv_cache, setup.context_tokens)
+            backend = loader.load(config.kv_cache, config.context_tokens)
         except BaseException:
             if draft:
                 draft.close()
@@ -58,18 +53,16 @@ async def load_async(model: ModelName | LoadedModel, **options: Unpack[LoadOptio
 
 def prepare(model: ModelName, **options: Unpack[LoadOptions]) -> str | None:
     """Fetch the newest files and build them. Returns the folder of what will be loaded, if there is one."""
-    setup = Setup.of(options)
-    with progress_bars(setup.progress) as progress:
-        folder = loader_for(_checked(model), setup, progress, refresh=True).fetch(setup.kv_cache)
+    config = LoadConfig.of(options)
+    with progress_bars(config.progress) as progress:
+        folder = loader_for(_checked(model), config, progress, refresh=True).fetch(config.kv_cache)
     return str(folder) if folder else None
 
 
 def load_prompter(model: ModelName, **options: Unpack[LoadOptions]) -> Prompter:
     """The model's way of reading prompts, without loading its weights."""
-    name, setup = _checked(model), Setup.of(options)
-    if name == random.NAME or setup.backend in ("llamacpp", "transformers") or is_gguf(name):
-        return Prompter(loader_for(name, setup, lambda *_: None).tokenizer, setup.chat_template)
-    return Prompter(ModelSource(name, setup.revision).tokenizer(), setup.chat_template)
+    config = LoadConfig.of(options)
+    return Prompter(tokenizer_for(_checked(model), config), config.chat_template)
 
 
 def _checked(model: object) -> Any:

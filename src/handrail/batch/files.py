@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 import yaml
@@ -38,6 +39,10 @@ _NOT_TEXT = re.compile("[\udc80-\udcff\0]")
 
 def label(path: str) -> str:
     return "standard input" if path == "-" else path
+
+
+def is_device(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from typing import TextIO, TypeAlias
 from tqdm import tqdm
 
 from handrail.batch import files
-from handrail.batch.census import Census
+from handrail.batch.inputs.formats import read_records
 from handrail.batch.inputs.source import Source
+from handrail.batch.record_index import RecordIndex
 from handrail.batch.records import Outcome, Record
 from handrail.batch.store import Store
 from handrail.batch.summary import Summary
@@ -52,11 +53,11 @@ class Stream:
 
 
 class Run:
-    def __init__(self, source: Source, task: Task, sink: Store | Stream, note: Callable[[str], None]) -> None:
-        self._source, self._task, self._sink, self._note = source, task, sink, note
+    def __init__(self, source: Source, task: Task, sink: Store | Stream) -> None:
+        self._source, self._task, self._sink = source, task, sink
         self._label = files.label(source.path)
         self._open = ExitStack()
-        self._census = self._open.enter_context(closing(Census()))
+        self._index = self._open.enter_context(closing(RecordIndex()))
         #: Of all rows, those of earlier runs included.
         self.summary = Summary()
         #: None for a pipe.
@@ -69,21 +70,21 @@ class Run:
     def survey(self) -> None:
         """Raises if the run cannot start or go on. It changes no file."""
         for key, place, outcome in self._sink.earlier():
-            self._census.add_row(key, place, outcome.failed)
+            self._index.add_row(key, place, outcome.failed)
             self.summary.add(outcome)
         if self._source.is_pipe:
             if not self.summary.records:
                 return
             self._spool()
-        self._census.start_pass()
+        self._index.start_pass()
         self.total, usable, first, first_new = 0, False, None, None
         for record in self._first_reading():
-            if not self._census.claim(record):
+            if not self._index.claim(record):
                 first_new = first_new or record
             self.total, usable, first = self.total + 1, usable or not record.fault, first or record
         if first and not (usable or self._source.own_questions):
             raise InputError(f"No record of {self._label} can be read. {first.located(str(first.fault))}")
-        if gone := self._census.unclaimed():
+        if gone := self._index.unclaimed():
             remedy = "Pass --retry-errors, as it had failed" if gone[1] else "Put it back"
             now = first_new and first_new.place == gone[0] and first_new.fault
             raise InputError(
@@ -94,11 +95,12 @@ class Run:
 
     def answer(self, engine: Engine | None = None) -> Answered:
         """Each new row, once it is written. Without an engine, this process answers."""
-        records = self._first_reading() if self.total is None else self._source.records()
-        self._census.start_pass()
+        quiet = replace(self._source, note=lambda _: None)
+        records = self._first_reading() if self.total is None else read_records(quiet)
+        self._index.start_pass()
         resumed = self.summary.records > 0
         with closing(records):
-            pending = (record for record in records if not (resumed and self._census.claim(record)))
+            pending = (record for record in records if not (resumed and self._index.claim(record)))
             if (first := next(pending, None)) is not None:
                 with closing((engine or self._here)(itertools.chain([first], pending))) as answered:
                     for record, outcome in answered:
@@ -116,7 +118,7 @@ class Run:
 
     def _first_reading(self) -> Generator[Record, None, None]:
         record, task = None, self._task
-        for record in self._source.records(self._note):
+        for record in read_records(self._source):
             if record.is_request and (task.questions or task.options or task.system or task.trim):
                 raise InputError(
                     "Requests in OpenAI's format carry their own prompts and options. "
@@ -126,12 +128,11 @@ class Run:
                 raise InputError(
                     "Requests in OpenAI's format are answered in JSON Lines. Name a .jsonl output."
                 )
-            if place := self._census.earlier_place(record):
+            if place := self._index.earlier_place(record):
                 self.duplicates += 1
                 if self.duplicates <= _DUPLICATES_SHOWN:
-                    self._note(
-                        f"{record.place}: duplicate id {str(record.id)[:80]!r}, first seen at {place}."
-                    )
+                    id_ = str(record.id)[:80]
+                    self._source.note(f"{record.place}: duplicate id {id_!r}, first seen at {place}.")
             yield record
         if record is None:
             raise InputError(f"{self._label} holds no records.")

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from handrail.batch import tables
 from handrail.batch.fingerprint import RETRY_MAY_CHANGE, differences
 from handrail.batch.journal import Entry, Journal, replacing
+from handrail.batch.outputs.formats import WRITERS
 from handrail.batch.records import Outcome, Record, digest
 from handrail.batch.scoring import Score
 from handrail.errors import InputError
@@ -34,7 +34,7 @@ class Store:
         if name.endswith(("/", os.sep)) or path.is_dir() or not path.parent.is_dir():
             raise InputError(f"Cannot write {name}: name a file in a folder that exists.")
         self.name, self._fingerprint, self._overwrite, self._retry = name, fingerprint, overwrite, retry
-        self._write_table = tables.writer_for(name)
+        self._write_table = WRITERS.get(Path(name).suffix.lower(), lambda: None)()
         self._path = path
         self._rows_path = Path(f"{path}.rows.jsonl") if self._write_table else path
         self._journal = Journal(Path(f"{path}.handrail"))

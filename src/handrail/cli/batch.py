@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from tqdm import tqdm
 from typer import Argument, Exit, Option
 
-from handrail.batch.files import label, parse_data, read_text
+from handrail.batch.files import is_device, label, parse_data, read_text
 from handrail.batch.fingerprint import fingerprint
 from handrail.batch.inputs.columns import Columns
 from handrail.batch.inputs.source import Source
@@ -71,7 +71,7 @@ def batch(
         except InputError as error:
             raise InputError(f"{label(questions)}: {error}") from None
         warn_of_questions(asked)
-    source = Source(input_file, Columns(text_column, id_column), encoding, own_questions=questions is None)
+    source = Source(input_file, Columns(text_column, id_column), encoding, questions is None, _note)
     engine = _engine(task, ray, workers)
     with ExitStack() as stack:
         sink: Store | Stream
@@ -87,7 +87,7 @@ def batch(
                 if sink.writes(Path("/dev/stdin" if read == "-" else read)):
                     raise InputError(f"{out} is the input file. Choose another output.")
             stack.enter_context(sink)
-        run = stack.enter_context(closing(Run(source, task, sink, _note)))
+        run = stack.enter_context(closing(Run(source, task, sink)))
         run.survey()
         earlier, started = run.summary.records, time.perf_counter()
         try:
@@ -140,14 +140,13 @@ def _note(message: str) -> None:
 
 def _changed_options(model: ModelFlags) -> dict[str, Any]:
     """Only these are in a run's fingerprint, so that a new option does not end all runs in progress."""
-    defaults = ModelFlags()._options()
-    return {name: value for name, value in model._options().items() if value != defaults[name]}
+    defaults = ModelFlags().load_options()
+    return {name: value for name, value in model.load_options().items() if value != defaults[name]}
 
 
 def _is_stream(out: str) -> bool:
-    path = Path(out)
-    is_device = path.exists() and not (path.is_file() or path.is_dir())
-    return out in ("-", "/dev/stdout", "/dev/stderr") or out.startswith(("/dev/fd/", "/proc/")) or is_device
+    named = out in ("-", "/dev/stdout", "/dev/stderr") or out.startswith(("/dev/fd/", "/proc/"))
+    return named or is_device(Path(out))
 
 
 def _engine(task: Task, address: str | None, workers: int | None) -> Engine | None:

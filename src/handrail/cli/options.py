@@ -5,21 +5,22 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer import Option
 
 from handrail.api import loading
 from handrail.api.model import Model
+from handrail.backends.registry import BACKENDS
 from handrail.batch.files import parse_json, read_data, read_text
 from handrail.cli import output
 from handrail.errors import InputError
-from handrail.options import DEFAULT_MAX_TOKENS, LogprobsMode, OnBudget, SamplingParams, bias_from_json
+from handrail.options import OPTIONS, SamplingParams, bias_from_json
 from handrail.text.prompts import Prompter
-from handrail.types import DEFAULT_CONTEXT_TOKENS, BackendName, KVCache, Quantize
+from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Quantize
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
+_Backend: Any = Literal[tuple(BACKENDS)]
 
 ShowPrompt = Annotated[bool, Option("--show-prompt", help="Print what the model would read, and stop.")]
 Explain = Annotated[
@@ -54,24 +55,12 @@ def _model(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Model", **more)
 
 
-def _answer(help: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=help, rich_help_panel="Answers", **more)
-
-
-def _accuracy(help: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=help, rich_help_panel="Accuracy", **more)
-
-
-def _sampling(help: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=help, rich_help_panel="Sampling", **more)
-
-
 @dataclass(frozen=True)
 class ModelFlags:
     model: Annotated[str, _model("A hub name, a folder, a GGUF file, or test:random.", "--model", "-m")] = (
         DEFAULT_MODEL
     )
-    backend: Annotated[BackendName | None, _model("By default, chosen from the model and device.")] = None
+    backend: Annotated[_Backend | None, _model("By default, chosen from the model and device.")] = None
     device: Annotated[str, _model("auto, cpu, gpu, gpu:N, cuda, cuda:N or mps.")] = "auto"
     gpu_layers: Annotated[int | None, _model("A GGUF model's layers on the GPU.", show_default="all")] = None
     gpu_split: Annotated[str | None, _model("Each GPU's share of a GGUF model.", metavar="3,1")] = None
@@ -89,18 +78,18 @@ class ModelFlags:
     )
 
     def load(self) -> Model:
-        model = loading.load(self.model, **self._options())
+        model = loading.load(self.model, **self.load_options())
         if sys.stderr.isatty():
             output.say(f"Running on {model.backend} ({model.device}).")
         return model
 
     def prepare(self) -> str | None:
-        return loading.prepare(self.model, **self._options())
+        return loading.prepare(self.model, **self.load_options())
 
     def prompter(self) -> Prompter:
-        return loading.load_prompter(self.model, **self._options())
+        return loading.load_prompter(self.model, **self.load_options())
 
-    def _options(self) -> Any:
+    def load_options(self) -> Any:
         options = asdict(self) | {"chat_template": self.chat_template and read_text(self.chat_template)}
         del options["model"]
         try:
@@ -110,72 +99,33 @@ class ModelFlags:
         return options
 
 
-@dataclass(frozen=True)
+def _flag(name: str, kind: Any, *flags: str, **settings: Any) -> inspect.Parameter:
+    if get_origin(kind) is tuple or name == "logit_bias":  # The flag is repeated.
+        kind = list[int] if int in get_args(kind) else list[str]
+    annotation = Annotated[kind | None, Option(*flags, **settings)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
 class AnswerFlags:
-    system: Annotated[str | None, _answer("The system prompt.")] = None
-    max_tokens: Annotated[
-        int | None, _answer("The most tokens in one answer.", show_default=str(DEFAULT_MAX_TOKENS))
-    ] = None
-    min_tokens: Annotated[int | None, _answer("No stop token comes before so many tokens.")] = None
-    think: Annotated[int | None, _answer("Tokens that the model may write freely first.")] = None
-    timeout: Annotated[float | None, _answer("Seconds for each answer, waiting included.")] = None
-    stop: Annotated[list[str] | None, _answer("End the answer before this text. Repeatable.")] = None
-    stop_ids: Annotated[list[int] | None, _answer("End at this token. Repeatable.", "--stop-id")] = None
-    ignore_eos: Annotated[bool | None, _answer("Go on past the model's own stop.", "--ignore-eos")] = None
-    prefix: Annotated[list[str] | None, _answer("The answer starts with one of these. Repeatable.")] = None
-    on_budget: Annotated[
-        OnBudget | None,
-        _answer("Close an answer validly as tokens run out, or cut it.", show_default="close"),
-    ] = None
-    loop_guard: Annotated[
-        bool | None, _answer("End a string or list that repeats itself.", show_default="loop-guard")
-    ] = None
-    prediction: Annotated[str | None, _answer("Text that the answer may repeat. It only saves time.")] = None
-    parallel_fields: Annotated[
-        bool | None, _answer("Answer an object's fields side by side.", "--parallel-fields")
-    ] = None
-    logprobs: Annotated[int | None, _answer("Add tokens to the JSON, with so many alternatives.")] = None
-    logprobs_mode: Annotated[
-        LogprobsMode | None, _answer("The model's own, or those drawn from.", show_default="model")
-    ] = None
-    prompt_logprobs: Annotated[int | None, _answer("The same for the prompt's tokens.")] = None
-    careful: Annotated[bool | None, _accuracy("The most accurate settings that we know.", "--careful")] = None
-    confidence: Annotated[
-        bool | None, _accuracy("Add each field's probability, and the drift.", "--confidence")
-    ] = None
-    whole_options: Annotated[bool | None, _accuracy("Score an enum's options by their whole text.")] = None
-    grounded: Annotated[bool | None, _accuracy("Favour what the text supports, and else null.")] = None
-    describe_schema: Annotated[bool | None, _accuracy("Describe the constraint in the prompt.")] = None
-    particles: Annotated[int | None, _accuracy("Sample without the mask's distortion, with so many.")] = None
-    temperature: Annotated[float | None, _sampling("0 takes the likeliest token.", show_default="0")] = None
-    seed: Annotated[int | None, _sampling("Makes sampling repeatable.")] = None
-    n: Annotated[int | None, _sampling("Answers to each prompt.", "--n", "-n", show_default="1")] = None
-    top_k: Annotated[int | None, _sampling("Keep so many of the likeliest tokens.")] = None
-    top_p: Annotated[float | None, _sampling("Keep the likeliest tokens up to this mass.")] = None
-    min_p: Annotated[float | None, _sampling("Keep tokens with this share of the best one's chance.")] = None
-    typical_p: Annotated[float | None, _sampling("Keep the most typical tokens up to this mass.")] = None
-    repetition_penalty: Annotated[float | None, _sampling("Above 1, against tokens seen before.")] = None
-    frequency_penalty: Annotated[float | None, _sampling("Taken off for each use in the answer.")] = None
-    presence_penalty: Annotated[float | None, _sampling("Taken off once for any use in it.")] = None
-    logit_bias: Annotated[
-        list[str] | None,
-        _sampling("An id or text with its bias, or a JSON map. Repeatable.", metavar="KEY=BIAS"),
-    ] = None
-    banned_strings: Annotated[
-        list[str] | None, _sampling("Keep this phrase out. Repeatable.", "--banned-string", "--ban")
-    ] = None
-    token_healing: Annotated[
-        bool | None, _sampling("Let a raw prompt's last token grow.", "--token-healing")
-    ] = None
+    """--system, and a flag for each row of the option table."""
+
+    __signature__ = inspect.Signature(
+        [_flag("system", str, help="The system prompt.", rich_help_panel="Answers")]
+        + [
+            _flag(name, row.type, *row.metadata["flags"], **row.metadata["cli"])
+            for name, row in OPTIONS.items()
+            if row.metadata["cli"]["help"]
+        ]
+    )
+
+    def __init__(self, system: str | None = None, **flags: Any) -> None:
+        self.system, self._flags = system, flags
 
     def options(self) -> dict[str, Any]:
-        given = {
-            name: value for name, value in asdict(self).items() if name != "system" and value is not None
-        }
-        if self.logit_bias:
-            given["logit_bias"] = bias_from_json(
-                dict(pair for each in self.logit_bias for pair in _biases(each))
-            )
+        """Those that were given."""
+        given = {name: value for name, value in self._flags.items() if value is not None}
+        if biases := given.get("logit_bias"):
+            given["logit_bias"] = bias_from_json(dict(pair for each in biases for pair in _biases(each)))
         SamplingParams.of(given)
         return given
 
@@ -204,7 +154,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def flat(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{field: given.pop(field) for field in get_type_hints(group)})
+            given[name] = group(**{field: given.pop(field) for field in inspect.signature(group).parameters})
         command(**given)
 
     vars(flat)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])

@@ -51,7 +51,7 @@ def tokenize(
     for text in texts:
         require_text(text, "The text", may_be_blank=True)
     if bias is not None:
-        SamplingParams(logit_bias=dict.fromkeys(texts, bias))
+        SamplingParams.of({"logit_bias": dict.fromkeys(texts, bias)})
     if encoding or (is_openai_model(model) and not Path(model).is_dir()):
         chosen = _openai(encoding or model, special)
     else:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from handrail.api.loading import LoadOptions
+from handrail.backends.config import LoadOptions
 from handrail.batch.records import Record
 from handrail.batch.trimming import Trim
 from handrail.batch.worker import Task, Worker

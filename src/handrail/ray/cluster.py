@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from handrail.api.choosing import extra
-from handrail.api.setup import Setup
+from handrail.backends.config import LoadConfig
 from handrail.backends.resources import usable_threads
-from handrail.errors import InputError, first_line
+from handrail.errors import InputError, first_line, needs_extra
 
 #: An engine's cores on a cluster, unless `threads` is given.
 DEFAULT_THREADS = 2
@@ -28,7 +27,7 @@ def connect(address: str = "local", *, cpus: int | None = None) -> Iterator[None
     if address == "local":
         settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Whatever its name, it means loopback only.
     with mock.patch.dict(os.environ, settings):
-        with extra("ray", "Ray"):
+        with needs_extra("ray", "Ray"):
             import ray
 
             for needed in ("pandas", "pyarrow"):  # By Ray Data, which a plain Ray lacks.
@@ -65,6 +64,6 @@ def _init(address: str, cpus: int) -> None:
 
 def reservation(load_options: Mapping[str, Any]) -> dict[str, int]:
     """Ray's options for an actor that holds one engine."""
-    device = Setup.of(load_options).placement()
+    device = LoadConfig.of(load_options).placement()
     gpus = len(device.split) if device.split else int(device.wants_gpu and device.kind != "mps")
     return {"num_cpus": load_options.get("threads") or DEFAULT_THREADS, "num_gpus": gpus}

@@ -3,8 +3,9 @@
 import sys
 from typing import Any, Unpack
 
-from handrail.api.choosing import extra
-from handrail.api.loading import LoadOptions, load
+from handrail.api.loading import load
+from handrail.backends.config import LoadOptions
+from handrail.errors import needs_extra
 from handrail.ray.cluster import reservation
 from handrail.server.config import Config
 
@@ -13,7 +14,7 @@ def deployment(
     model: str, *, replicas: int = 1, config: Config | None = None, **load_options: Unpack[LoadOptions]
 ) -> Any:
     """An application for `serve.run`, with the routes of `handrail serve` and one engine in each replica."""
-    with extra("ray", "Ray Serve"):
+    with needs_extra("ray", "Ray Serve"):
         from ray import serve
 
     limits, reserved = config or Config(), reservation(load_options)

@@ -6,12 +6,12 @@ from handrail.api.results import refusal
 from handrail.text.prompts import require_text
 from handrail.types import Update
 from handrail.wire.errors import WireError
+from handrail.wire.options import USE_TEXT_KEYS
 from handrail.wire.questions import parse_questions
 from handrail.wire.replies import usage_of
 from handrail.wire.requests import AskRequest
 from handrail.wire.rows import answer_row, token_row
 from handrail.wire.served import Exchange, Json, Served
-from handrail.wire.settings import USE_TEXT_KEYS
 
 
 class Answers(Exchange):
@@ -30,7 +30,8 @@ class Answers(Exchange):
             if not isinstance(ask := question.ask, Ask):
                 prepared.append(refusal(None, ask))
                 continue
-            if (params := params_of(ask)).stop_ids or any(isinstance(key, int) for key in params.logit_bias):
+            params = params_of(ask)
+            if params.stop_ids or any(isinstance(key, int) for key in params.logit_bias or ()):
                 served.check_ids(request.model, "questions", USE_TEXT_KEYS)
             # With no lease, because a client may come back to its text at any time.
             prepared += served.client.prepare_all([ask], SharedText(text, question.system))

@@ -7,10 +7,10 @@ from handrail.text.calls import CallSplitter, Piece
 from handrail.types import Result, Token, Update
 from handrail.wire.choices import ChoicesExchange
 from handrail.wire.errors import WireError, check
+from handrail.wire.options import constraint_of, options_of
 from handrail.wire.replies import handrail_fields, logprob_entry
 from handrail.wire.requests import AllowedTools, ChatRequest, Effort, NamedTool
 from handrail.wire.served import Json, Served, new_id
-from handrail.wire.settings import constraint_of, options_of
 from handrail.wire.turns import Toolbox, text_of, turn_of
 
 

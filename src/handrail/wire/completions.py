@@ -12,10 +12,10 @@ from handrail.text.prompts import Raw
 from handrail.types import Token, Update
 from handrail.wire.choices import ChoicesExchange
 from handrail.wire.errors import WireError, check, from_refusal
+from handrail.wire.options import constraint_of, options_of
 from handrail.wire.replies import handrail_fields, name_of
 from handrail.wire.requests import CompletionRequest
 from handrail.wire.served import Json, Served
-from handrail.wire.settings import constraint_of, options_of
 
 
 @dataclass(slots=True)

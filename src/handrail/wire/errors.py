@@ -13,7 +13,7 @@ from handrail.errors import (
     InputError,
     OptionError,
 )
-from handrail.options import Options
+from handrail.options import OPTIONS
 from handrail.types import Result, failure_of
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "unavailable_error"}
@@ -58,7 +58,7 @@ def from_refusal(error: HandrailError, constraint_param: str | None = None) -> W
         return WireError(str(error), "max_tokens", "budget_too_small")
     if isinstance(error, ConstraintError):
         return WireError(str(error), constraint_param, "invalid_constraint")
-    named = (word for word in str(error).split()[:4] if word in Options.__annotations__)
+    named = (word for word in str(error).split()[:4] if word in OPTIONS)
     return WireError(str(error), next(named, None) if isinstance(error, OptionError) else None)
 
 

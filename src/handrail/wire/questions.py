@@ -10,13 +10,13 @@ from handrail.api.results import refusal
 from handrail.constraints.compiler import compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError, InputError
-from handrail.options import Options, SamplingParams, bias_from_json, is_integer, refuse_unknown
+from handrail.options import OPTIONS, SamplingParams, bias_from_json, is_integer, refuse_unknown
 from handrail.text.prompts import require_text
 from handrail.types import Result
 from handrail.wire.rows import answer_row
 
 _CONSTRAINTS = ("schema", "regex", "choice", "grammar")
-_OPTIONS = [name for name in Options.__annotations__ if name != "logits_processor"]
+_OPTIONS = [name for name in OPTIONS if name != "logits_processor"]
 
 
 @dataclass(frozen=True, slots=True)

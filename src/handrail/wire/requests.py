@@ -1,14 +1,15 @@
 """The bodies of requests. A null counts as absent, and an unknown key is refused."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from handrail.options import MAX_ALTERNATIVES, MAX_PARTICLES
+from handrail.options import CAREFUL, MAX_ALTERNATIVES, MAX_PARTICLES, OPTIONS
 
 MAX_CHOICES = 128
 MAX_TOOLS = 128
 MAX_MESSAGES = 10_000
+_TEMPLATE_DEFAULTS = {"add_generation_prompt": [True], "continue_final_message": [False]}
 
 Schema = dict[str, Any] | bool
 Alternatives = Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)]
@@ -126,7 +127,24 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class Generation(Body):
+#: Options that OpenAI's routes lack, name otherwise, or take on one route only.
+_NOT_SHARED = {"max_tokens", "n", "logprobs", "prompt_logprobs", "prediction", "token_healing", "stop_ids"}
+_NOT_SHARED |= {"timeout", "prefix", "on_budget", "grounded", "logits_processor"}
+#: Every other option is a field of the same name. A switch shows its default, unless `careful` changes that.
+SHARED_OPTIONS: dict[str, Any] = {
+    name: (row.type | None, row.default if row.type is bool and name not in CAREFUL else None)  # type: ignore[operator]
+    for name, row in OPTIONS.items()
+    if name not in _NOT_SHARED
+}
+
+
+if TYPE_CHECKING:
+    _Shared = Body
+else:
+    _Shared = create_model("Shared", __base__=Body, **SHARED_OPTIONS)
+
+
+class Generation(_Shared):
     """What the three routes that generate have in common."""
 
     harmless = {
@@ -135,55 +153,31 @@ class Generation(Body):
         "guided_decoding_backend",
     }
     neutral = {
-        **{
-            key: [False]
-            for key in ("mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "top_a")
-        },
-        **{
-            key: [False]
-            for key in ("use_beam_search", "include_stop_str_in_output", "continue_final_message")
-        },
-        **{
-            key: [True]
-            for key in ("best_of", "length_penalty", "skip_special_tokens", "add_generation_prompt")
-        },
+        **{key: [False] for key in ("mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range")},
+        **{key: [False] for key in ("top_a", "use_beam_search", "include_stop_str_in_output", "background")},
+        **{key: [True] for key in ("best_of", "length_penalty", "skip_special_tokens")},
         **{key: [[], ""] for key in ("suffix", "functions", "grammar", "grammar_string", "regex_pattern")},
-        **{
-            "modalities": [["text"]],
-            "verbosity": ["medium"],
-            "truncation": ["disabled"],
-            "background": [False],
-        },
+        **{"modalities": [["text"]], "verbosity": ["medium"], "truncation": ["disabled"]},
+        **_TEMPLATE_DEFAULTS,
     }
 
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    # Where HTTP has other defaults, ranges or spellings than the option table.
     temperature: Annotated[float, Field(ge=0, le=2)] = 1
     top_p: Annotated[float, Field(ge=0, le=1)] = 1
     top_k: Annotated[int, Field(ge=-1)] = 0
-    min_p: float | None = None
-    typical_p: float | None = None
     frequency_penalty: Annotated[float, Field(ge=-2, le=2)] = 0
     presence_penalty: Annotated[float, Field(ge=-2, le=2)] = 0
-    repetition_penalty: float | None = None
     repeat_penalty: float | None = None
-    seed: int | None = None
-    min_tokens: int | None = None
     stop: str | list[str] = []
     stop_token_ids: list[int] = []
-    ignore_eos: bool = False
     logit_bias: dict[str, float | bool] | list[list[int | str | float | bool]] = {}
     banned_strings: str | list[str] = []
     logprobs_mode: Literal["model", "sampled", "raw_logprobs", "processed_logprobs"] = "model"
     post_sampling_probs: bool = False
-    loop_guard: bool = True
-    parallel_fields: bool = False
-    confidence: bool = False
     particles: Annotated[int, Field(ge=1, le=MAX_PARTICLES)] | None = None
-    whole_options: bool | None = None
-    describe_schema: bool | None = None
-    careful: bool = False
     think: Annotated[int, Field(ge=0, le=1 << 30)] | None = None
 
     structured_outputs: StructuredOutputs = StructuredOutputs()
@@ -311,7 +305,7 @@ class TokenizeRequest(Body):
     parse_special: bool = True
     return_token_strs: bool = False
     with_pieces: bool = False
-    neutral = {"add_generation_prompt": [True], "continue_final_message": [False]}
+    neutral = _TEMPLATE_DEFAULTS
 
 
 class DetokenizeRequest(Body):

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from handrail.text.calls import Piece
 from handrail.types import Update
 from handrail.wire.errors import WireError, check
+from handrail.wire.options import constraint_of, options_of
 from handrail.wire.replies import handrail_fields, logprob_entry, usage_of
 from handrail.wire.requests import Called, FlatAllowedTools, FlatNamedTool, Message, ResponseRequest, ToolCall
 from handrail.wire.served import Exchange, Json, Served, new_id
-from handrail.wire.settings import constraint_of, options_of
 from handrail.wire.turns import Toolbox, turn_of
 
 # For each kind of output item, the start of its id and the name of its text in events.

@@ -1,13 +1,14 @@
-"""The backend itself, and the steps from a GGUF file to it."""
+"""The llama.cpp backend, and its loader for GGUF files."""
 
 import ctypes
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import llama_cpp
 import numpy as np
 
+from handrail.backends.config import LoadConfig
 from handrail.backends.devices import Device
 from handrail.backends.llamacpp.context import Context
 from handrail.backends.llamacpp.library import NO_GPU, Weights, start, vet
@@ -15,6 +16,7 @@ from handrail.backends.llamacpp.sequences import Sequences
 from handrail.backends.llamacpp.tokenizer import GgufTokenizer
 from handrail.backends.protocol import UNSHAREABLE, ForwardBatch, Limits
 from handrail.errors import ModelError
+from handrail.models.gguf import gguf_files
 from handrail.text.tokenizer import Tokenizer
 from handrail.types import Floats, KVCache, Progress
 
@@ -57,11 +59,10 @@ class LlamaCppBackend:
 class LlamaCppLoader:
     backend = "llamacpp"
 
-    def __init__(
-        self, find: Callable[[], Sequence[Path]], device: Device, threads: int, progress: Progress
-    ) -> None:
-        self.device, self._placement = place(device)  # Before anything is downloaded.
-        self._files, self._threads, self._progress = find(), threads, progress
+    def __init__(self, model: str, config: LoadConfig, progress: Progress, refresh: bool) -> None:
+        self.device, self._placement = place(config.placement())  # Before anything is downloaded.
+        self._files = gguf_files(model, config.revision, refresh=refresh)
+        self._threads, self._progress = config.cpu_threads, progress
         self.tokenizer, _ = describe(self._files)
 
     def fetch(self, kv_cache: KVCache) -> Path:
@@ -88,6 +89,9 @@ class LlamaCppLoader:
             branches=context.sequences * 3 // 4,
         )
         return LlamaCppBackend(context, self.tokenizer, limits)
+
+
+loader = LlamaCppLoader
 
 
 def describe(files: Sequence[Path]) -> tuple[Tokenizer, dict[str, Any]]:

@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from handrail.backends import resources
+from handrail.backends.config import LoadConfig
 from handrail.backends.onnx.convert import convert
 from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
@@ -114,3 +115,8 @@ class OnnxLoader:
             [weights.folder.name, kv.name, scales and scales.folder.name, hashlib.sha256(code).hexdigest()],
             build,
         )
+
+
+def loader(model: str, config: LoadConfig, progress: Progress, refresh: bool) -> OnnxLoader:
+    source = ModelSource(model, config.revision, refresh=refresh)
+    return OnnxLoader(source, config.quantize or "int8", config.cpu_threads, progress)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 
+from handrail.backends.config import LoadConfig
 from handrail.backends.devices import Device
 from handrail.backends.protocol import Limits
 from handrail.backends.transformers import fitness
@@ -18,21 +19,27 @@ from handrail.errors import HandrailError, ModelError, OptionError, first_line
 from handrail.models.source import ModelSource, stop_ids_of
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
-from handrail.types import KVCache
+from handrail.types import KVCache, Progress
 
 _OTHER_HEAD = re.compile(r"Classification|MaskedLM|QuestionAnswering")
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 256, 512
 
 
 class TransformersLoader:
-    """`model` is a `ModelSource`, or the user's own model, which stays where it is."""
+    """`model` is a name, or the user's own model, which stays where it is."""
 
     backend = "transformers"
 
-    def __init__(
-        self, model: Any, tokenizer: Any, device: Device, threads: int | None, *, trusted: bool = False
-    ) -> None:
-        self._model, self._threads, self._trusted = model, threads, trusted
+    def __init__(self, model: Any, config: LoadConfig, progress: Progress, refresh: bool) -> None:
+        if config.quantize not in (None, "none"):
+            raise OptionError(
+                f"quantize={config.quantize!r} is for the onnx backend, and this model runs on transformers. "
+                "Leave it out, or use a GGUF file."
+            )
+        tokenizer, device, self._threads = config.tokenizer, config.placement(), config.threads
+        if isinstance(model, str):
+            model, self._threads = ModelSource(model, config.revision, refresh=refresh), config.cpu_threads
+        self._model, self._trusted = model, config.trust_remote_code
         if isinstance(model, ModelSource):
             self.device = _place(device)
             self._check_config()
@@ -53,7 +60,7 @@ class TransformersLoader:
         if tokenizer is None:
             with _explained(name):
                 tokenizer = transformers.AutoTokenizer.from_pretrained(
-                    name, revision=revision, trust_remote_code=trusted
+                    name, revision=revision, trust_remote_code=self._trusted
                 )
         self.tokenizer = _adopt(tokenizer, descriptions)
 
@@ -111,6 +118,9 @@ class TransformersLoader:
                 f"{self._model.name} needs its own Python code. If you have read it and trust it, "
                 "pass trust_remote_code=True (--trust-remote-code)."
             )
+
+
+loader = TransformersLoader
 
 
 def gpu_kind() -> str | None:

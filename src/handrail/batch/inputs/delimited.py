@@ -1,12 +1,13 @@
 """CSV and TSV. The header is the row that names the text's column, and it shows the separator."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from handrail.batch import files
 from handrail.batch.inputs.cells import Row, rows
 from handrail.batch.inputs.columns import Columns, plain
+from handrail.batch.inputs.source import Source
 from handrail.batch.records import Record, unreadable
 from handrail.errors import InputError
 
@@ -23,16 +24,14 @@ class _Header(NamedTuple):
     fits: bool
 
 
-def read(
-    lines: Iterator[str], columns: Columns, note: Callable[[str], None], *, is_tsv: bool
-) -> Iterator[Record]:
+def read(source: Source, lines: Iterator[str]) -> Iterator[Record]:
     if not "".join(head := list(itertools.islice(lines, HEADER_LINES))).strip():
         return
-    header = _header(head, columns, "\t,;|" if is_tsv else ",;\t|")
+    header = _header(head, columns := source.columns, "\t,;|" if source.suffix == ".tsv" else ",;\t|")
     names, start = header.names, header.row.line + len(header.row.lines)
     text_at, id_at = _places(names, columns)
     if id_at is None:
-        note("No column is known to hold ids, so they are line numbers. Name one with --id-column.")
+        source.note("No column is known to hold ids, so they are line numbers. Name one with --id-column.")
     repeated = set(map(plain, names)) - {""}
     for row in rows(itertools.chain(head[start - 1 :], lines), header.separator, start):
         filled = _filled(row.cells)

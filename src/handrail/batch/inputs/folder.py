@@ -1,18 +1,20 @@
 """A folder of text files, each a record."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from handrail.batch import files
+from handrail.batch.inputs.source import Source
 from handrail.batch.records import Record, unreadable
 from handrail.errors import InputError
 
 SUFFIXES = (".txt", ".text", ".md", ".vtt", ".srt")
 
 
-def read(root: str, encoding: str | None, note: Callable[[str], None]) -> Iterator[Record]:
+def read(source: Source, _: object) -> Iterator[Record]:
     """In the order of their names, subfolders and links included. Hidden files and folders are left out."""
+    root, encoding = source.path, source.encoding
     others, top, linked = 0, Path(root).resolve(), set[Path]()
 
     def is_new(folder: Path) -> bool:
@@ -37,7 +39,7 @@ def read(root: str, encoding: str | None, note: Callable[[str], None]) -> Iterat
             except InputError as error:
                 yield unreadable(place, "", str(error), id_)
     if others:
-        note(f"Files left out, as their names end in none of {' '.join(SUFFIXES)}: {others:,}.")
+        source.note(f"Files left out, as their names end in none of {' '.join(SUFFIXES)}: {others:,}.")
 
 
 def _refuse(error: OSError) -> None:

@@ -1,12 +1,13 @@
 """JSON Lines: calls, or requests in OpenAI's batch format."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from handrail.batch import files
 from handrail.batch.inputs.columns import Columns
+from handrail.batch.inputs.source import Source
 from handrail.batch.records import Record, unreadable
 from handrail.errors import InputError
 from handrail.wire.questions import checked_id
@@ -19,9 +20,8 @@ _UNDECIDED_LINES = 100
 _Line: TypeAlias = tuple[int, dict[str, Any] | Record]
 
 
-def read(
-    lines: Iterable[str], columns: Columns, note: Callable[[str], None], *, own_questions: bool
-) -> Iterator[Record]:
+def read(source: Source, lines: Iterable[str]) -> Iterator[Record]:
+    columns, own_questions = source.columns, source.own_questions
     parsed, head, requests = _parsed(lines), list[_Line](), False
     for number, data in itertools.islice(parsed, _UNDECIDED_LINES):
         head.append((number, data))
@@ -36,7 +36,7 @@ def read(
         if isinstance(call.get("transcript"), str) and ("questions" in call or not requests):
             requests = False
             if not (own_questions or any(map(columns.is_id, data))):
-                note(f"No key of line {number} is known to hold an id. Name one with --id-column.")
+                source.note(f"No key of line {number} is known to hold an id. Name one with --id-column.")
             break
     for number, data in itertools.chain(head, parsed):
         if isinstance(data, Record):

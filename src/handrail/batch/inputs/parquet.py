@@ -1,19 +1,19 @@
-"""Parquet."""
+"""Reading Parquet, a few rows at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from handrail.api.choosing import extra
 from handrail.batch import files
-from handrail.batch.inputs.columns import Columns
+from handrail.batch.inputs.source import Source
 from handrail.batch.records import Record, unreadable
-from handrail.errors import InputError, first_line
+from handrail.errors import InputError, first_line, needs_extra
 from handrail.options import is_integer
 
 
-def read(path: str, columns: Columns, note: Callable[[str], None]) -> Iterator[Record]:
-    with extra("parquet", "Parquet"):
+def read(source: Source, _: object) -> Iterator[Record]:
+    path, columns, note = source.path, source.columns, source.note
+    with needs_extra("parquet", "Parquet"):
         import pyarrow
         import pyarrow.parquet
 

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from handrail.api.choosing import extra
 from handrail.api.loading import load
 from handrail.api.model import Model
 from handrail.compat.exllamav2._support import refuse
-from handrail.errors import ModelError, OptionError
+from handrail.errors import ModelError, OptionError, needs_extra
 from handrail.models.gguf import gguf_files, is_gguf
 from handrail.models.source import ModelSource
 from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache
@@ -29,7 +28,7 @@ class ExLlamaV2Config:
             raise ModelError("Set model_dir to the model's folder.")
         self._name, self._values = os.fspath(self.model_dir), dict[str, Any]()
         if is_gguf(self._name):
-            with extra("llamacpp", "A GGUF file"):
+            with needs_extra("llamacpp", "A GGUF file"):
                 from handrail.backends.llamacpp.backend import describe
 
             self._tokenizer, self._values = describe(gguf_files(self._name))

@@ -1,14 +1,14 @@
-"""A request's sampling parameters and constraint, in each peer's spelling, as ours."""
+"""A request's options and constraint, from the spellings of OpenAI, vLLM and others to ours."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 from handrail.constraints.compiler import Constraint, compile
 from handrail.constraints.forms import Choice, Grammar, Regex
 from handrail.errors import ConstraintError
 from handrail.options import BAN, Options, bias_from_json
 from handrail.wire.errors import WireError, from_refusal
-from handrail.wire.requests import Format, Generation
+from handrail.wire.requests import SHARED_OPTIONS, Format, Generation
 from handrail.wire.served import Served
 
 _ANY_OBJECT = {"type": "object"}
@@ -22,33 +22,17 @@ def options_of(request: Generation, served: Served) -> Options:
     if request.stop_token_ids:
         served.check_ids(request.model, "stop_token_ids", "Use stop strings.")
     sampled = request.post_sampling_probs or request.logprobs_mode in ("sampled", "processed_logprobs")
-    repetition = request.repetition_penalty
-    return {
-        "temperature": request.temperature,
-        "top_p": request.top_p,
+    options: Any = {name: getattr(request, name) for name in SHARED_OPTIONS}
+    if options["repetition_penalty"] is None:
+        options["repetition_penalty"] = request.repeat_penalty
+    respelled: Options = {
         "top_k": max(0, request.top_k),
-        "min_p": request.min_p,
-        "typical_p": request.typical_p,
-        "frequency_penalty": request.frequency_penalty,
-        "presence_penalty": request.presence_penalty,
-        "repetition_penalty": request.repeat_penalty if repetition is None else repetition,
-        "seed": request.seed,
-        "min_tokens": request.min_tokens,
         "stop": list(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop)),
         "stop_ids": request.stop_token_ids,
-        "ignore_eos": request.ignore_eos,
         "logit_bias": bias,
-        "banned_strings": request.banned_strings,
         "logprobs_mode": "sampled" if sampled else "model",
-        "parallel_fields": request.parallel_fields,
-        "loop_guard": request.loop_guard,
-        "confidence": request.confidence,
-        "particles": request.particles,
-        "whole_options": request.whole_options,
-        "describe_schema": request.describe_schema,
-        "careful": request.careful,
-        "think": request.think,
     }
+    return cast(Options, options | respelled)
 
 
 def constraint_of(

@@ -7,7 +7,7 @@ from handrail.batch.records import Record
 from handrail.errors import InputError
 
 
-class Census:
+class RecordIndex:
     """Records are known by their content, so new ones may turn up anywhere in the input."""
 
     def __init__(self) -> None:

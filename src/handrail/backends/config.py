@@ -6,9 +6,10 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeAlias, TypedDict, get_args
 
 from handrail.backends.devices import Device
+from handrail.backends.resources import usable_threads
 from handrail.errors import OptionError
 from handrail.options import is_integer, refuse_unknown
-from handrail.types import DEFAULT_CONTEXT_TOKENS, BackendName, KVCache, Quantize
+from handrail.types import DEFAULT_CONTEXT_TOKENS, KVCache, Quantize
 
 MAX_CONTEXT_TOKENS = 4_194_304
 MAX_THREADS = 1024
@@ -19,7 +20,7 @@ ModelName: TypeAlias = str | os.PathLike[str]
 class LoadOptions(TypedDict, total=False):
     """The keyword options of `load`. None stands for the default."""
 
-    backend: BackendName | None
+    backend: str | None
     device: str | None
     gpu_layers: int | None
     gpu_split: Sequence[float] | None
@@ -36,8 +37,8 @@ class LoadOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
-    backend: BackendName | None = None
+class LoadConfig:
+    backend: str | None = None
     device: str = "auto"
     gpu_layers: int | None = None
     gpu_split: Sequence[float] | None = None
@@ -53,7 +54,7 @@ class Setup:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in (("backend", BackendName), ("kv_cache", KVCache), ("quantize", Quantize)):
+        for name, kind in (("kv_cache", KVCache), ("quantize", Quantize)):
             if (value := getattr(self, name)) not in (None, *(allowed := get_args(kind))):
                 raise OptionError(f"{name}={value!r} is not supported. Use one of: {', '.join(allowed)}.")
         for name, least, most in (("context_tokens", 2, MAX_CONTEXT_TOKENS), ("threads", 1, MAX_THREADS)):
@@ -66,9 +67,13 @@ class Setup:
         self.placement()
 
     @classmethod
-    def of(cls, options: Any) -> "Setup":
+    def of(cls, options: Any) -> "LoadConfig":
         refuse_unknown(options, [field.name for field in fields(cls)], "option")
         return cls(**{name: value for name, value in options.items() if value is not None})
+
+    @property
+    def cpu_threads(self) -> int:
+        return self.threads or usable_threads()
 
     def placement(self) -> Device:
         return Device(self.device, self.gpu_layers, self.gpu_split)

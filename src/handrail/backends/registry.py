@@ -1,0 +1,84 @@
+"""The table of backends, and the choice among them. A backend is imported only when it is chosen."""
+
+import importlib
+import logging
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from handrail.backends import random
+from handrail.backends.config import LoadConfig
+from handrail.backends.protocol import Loader
+from handrail.errors import ModelError, OptionError, UnsupportedModelError, needs_extra
+from handrail.models.gguf import is_gguf
+from handrail.models.source import ModelSource
+from handrail.text.tokenizer import Tokenizer
+from handrail.types import Progress
+
+# The kinds of model, as errors name them.
+LOADED, GGUF, SAFETENSORS = "A loaded model", "A GGUF file", "A safetensors model"
+FOR_TORCH = "A safetensors model on a GPU or with tokenizer="
+
+
+class Row(NamedTuple):
+    #: Its `loader(model, config, progress, refresh)` returns a `Loader`.
+    module: str
+    kinds: set[str]
+    extra: str | None = None
+
+
+#: The first that can run a model is chosen, unless `backend=` names another.
+BACKENDS = {
+    "onnx": Row("handrail.backends.onnx.backend", {SAFETENSORS}),
+    "llamacpp": Row("handrail.backends.llamacpp.backend", {GGUF}, "llamacpp"),
+    "transformers": Row(
+        "handrail.backends.transformers.loading", {SAFETENSORS, FOR_TORCH, LOADED}, "transformers"
+    ),
+}
+
+
+def loader_for(model: Any, config: LoadConfig, progress: Progress, *, refresh: bool = False) -> Loader:
+    """`model` is a name, or a model of `transformers`. With `refresh`, the hub is asked for newer files."""
+    kind = _kind(model, config)
+    if kind == random.NAME:
+        if config.placement().wants_gpu:
+            raise OptionError(f"{model} runs on the CPU only. Leave device out.")
+        return random.RandomLoader()
+    able = [name for name, row in BACKENDS.items() if kind in row.kinds]
+    if config.backend not in (None, *able):
+        raise OptionError(f"{kind} runs on backend={able[0]!r}, not {config.backend!r}. Leave backend out.")
+    if kind == GGUF and (config.quantize not in (None, "none") or config.tokenizer is not None):
+        raise OptionError("A GGUF file brings its own quantisation and tokenizer. Leave those options out.")
+    refusal = ""
+    for name in [config.backend] if config.backend else able:
+        row, who = (
+            BACKENDS[name],
+            f"{refusal} So it" if refusal else "This backend" if config.backend else kind,
+        )
+        with needs_extra(row.extra, who) if row.extra else nullcontext():
+            module = importlib.import_module(row.module)
+        try:
+            loader: Loader = module.loader(model, config, progress, refresh)
+        except UnsupportedModelError as error:
+            refusal = str(error)
+            continue
+        if refusal:
+            logging.getLogger("handrail").warning("%s So it runs on %s.", refusal, name)
+        return loader
+    raise ModelError(f"{refusal} Try backend={able[-1]!r}.")
+
+
+def tokenizer_for(model: str, config: LoadConfig) -> Tokenizer:
+    """Without reading weights, and without importing a backend if a tokenizer.json will do."""
+    if _kind(model, config) in (SAFETENSORS, FOR_TORCH) and config.backend != "transformers":
+        return ModelSource(model, config.revision).tokenizer()
+    return loader_for(model, config, lambda *_: None).tokenizer
+
+
+def _kind(model: Any, config: LoadConfig) -> str:
+    if config.backend not in (None, *BACKENDS):
+        raise OptionError(f"backend={config.backend!r} is not supported. Use one of: {', '.join(BACKENDS)}.")
+    if not isinstance(model, str) or model == random.NAME:
+        return model if isinstance(model, str) else LOADED
+    if is_gguf(model) or (config.backend and BACKENDS[config.backend].kinds == {GGUF}):
+        return GGUF
+    return FOR_TORCH if config.placement().wants_gpu or config.tokenizer is not None else SAFETENSORS

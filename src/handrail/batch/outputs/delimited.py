@@ -1,0 +1,29 @@
+"""Writing CSV and TSV that a spreadsheet opens without running any text as a formula."""
+
+import codecs
+import csv
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from handrail.batch.outputs.table import ID, cell_text, column_names, columns_of, flat_rows
+
+#: With the full-width forms, which some spreadsheets take too.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def write(separator: str, rows: Path, file: BinaryIO) -> None:
+    columns = columns_of(rows)
+    text = codecs.getwriter("utf-8")(file)
+    # Text is always quoted, or a spreadsheet that splits at semicolons would find cells inside it.
+    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_guarded, column_names(columns)))
+    for cells in flat_rows(rows):
+        writer.writerow(
+            cell_text(cells[ID]) if column == ID else _guarded(cells.get(column)) for column in columns
+        )
+
+
+def _guarded(value: Any) -> Any:
+    if type(value) in (int, float) or (text := cell_text(value)) is None:
+        return value
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text

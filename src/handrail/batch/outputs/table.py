@@ -1,0 +1,89 @@
+"""Rows of answers as a flat table, with a column for each field."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from handrail.constraints.schemas.documents import pointer_keys
+from handrail.errors import InputError
+
+#: Excel's limit.
+MAX_COLUMNS = 16_384
+
+#: (question, keys down to the field, "") for a value; the last part names a fact about it, or about the row.
+_Column: TypeAlias = tuple[str, tuple[str, ...], str]
+ID, _ERROR, _TRIMMED = (("", (), name) for name in ("id", "error", "trimmed_characters"))
+
+
+def _kind(value: Any) -> str:
+    if type(value) is int:
+        return "int" if abs(value) <= 2**53 else "long" if abs(value) < 2**63 else "huge"
+    return type(value).__name__
+
+
+def cell_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def columns_of(rows: Path) -> dict[_Column, set[str]]:
+    """In the table's order, with the kinds of value in each."""
+    seen: dict[_Column, set[str]] = {}
+    for cells in flat_rows(rows):
+        for column, value in cells.items():
+            seen.setdefault(column, set()).update([] if value is None else [_kind(value)])
+        if len(seen) > MAX_COLUMNS:
+            raise InputError(f"The table would have over {MAX_COLUMNS} columns. The answers are in {rows}.")
+    # A null in the place of an object needs no column of its own.
+    parents = {(question, keys[:n], "") for question, keys, _ in seen for n in range(len(keys))}
+    order = {question: n for n, question in enumerate(dict.fromkeys(column[0] for column in seen))}
+    kept = [column for column in seen if seen[column] or column not in parents]
+    kept.sort(key=lambda c: (c != ID, c == _ERROR, c == _TRIMMED, bool(c[2]), order[c[0]]))
+    return {column: seen[column] for column in kept}
+
+
+def column_names(columns: dict[_Column, set[str]]) -> list[str]:
+    taken: dict[str, _Column] = {column[2]: column for column in (ID, _ERROR, _TRIMMED)}
+    names = []
+    for column in columns:
+        question, keys, fact = column
+        name = cell_text(".".join([question, *keys]) + (":" if question and fact else "") + fact) or "_"
+        while taken.setdefault(name, column) != column:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def flat_rows(path: Path) -> Iterator[dict[_Column, Any]]:
+    with path.open("rb") as file:
+        for row in map(json.loads, file):
+            cells: dict[_Column, Any] = {ID: row["id"]}
+            errors, questions = [], set()
+            for answer in row["answers"]:
+                question = str(answer["id"]) + (f"#{answer['sample']}" if answer.get("sample") else "")
+                while question in questions or not question:
+                    question += "_"
+                questions.add(question)
+                cells |= {(question, keys, ""): value for keys, value in _leaves(answer["value"], ())}
+                cells[question, (), "output_tokens"] = answer["usage"]["output_tokens"]
+                cells[question, (), "shortened"] = (
+                    bool(answer["shortened"]) or answer["finish_reason"] == "length"
+                )
+                for pointer, chance in answer.get("confidence", {}).items():
+                    cells[question, tuple(pointer_keys(pointer)), "confidence"] = chance
+                if answer["error"]:
+                    errors.append(f"{question}: {answer['error']}")
+            if "trimmed" in row:
+                cells[_TRIMMED] = row["trimmed"]["characters"]
+            yield cells | {_ERROR: row.get("error") or " ".join(errors) or None}
+
+
+def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, dict) and value:
+        for key, member in value.items():
+            yield from _leaves(member, (*keys, key))
+    else:
+        yield keys, None if value == {} else value
