@@ -1,6 +1,7 @@
 """`grounded`, on a model that has one set of wishes with the text and another without."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from handrail.api.model import client_of
 from handrail.backends.random import RandomBackend
 from handrail.strategies.evidence import Evidence
 from tests.helpers import Spy, computed, record
-from tests.scripted import END, START, model_of
+from tests.scripted import END, START, Scripted, model_of
 
 TEXT = "§ Ana has a garden in Rome."
 MAYBE = {"type": ["string", "null"]}
@@ -127,6 +128,38 @@ def test_a_real_model_leaves_out_what_the_text_does_not_say(smol):
         "Give the customer's city and phone number as JSON.", schema, careful=True
     )
     assert result.value == {"city": "Wolverhampton", "phone_number": None}
+
+
+@pytest.mark.parametrize("confidence", [False, True])
+def test_grounding_works_together_with_token_healing(smol, confidence):
+    context = smol.context("Customer: Hello, I am calling from Wolverhampton about my broken lamp.")
+    asked = "Give the customer's city and phone number as JSON.", record(city=MAYBE, phone_number=MAYBE)
+    plain, healed = (
+        context.ask(*asked, grounded=True, confidence=confidence, token_healing=heals)
+        for heals in (False, True)
+    )
+    assert healed.usage.prompt_tokens == plain.usage.prompt_tokens - 1
+    assert healed.value == {"city": "Wolverhampton", "phone_number": None}
+    assert list(healed.unsupported) == ["/phone_number"]
+
+
+class Quoting(Scripted):
+    """It has a token for a newline and a quote, and heals a prompt with that before it writes "City"."""
+
+    def __init__(self):
+        super().__init__()
+        vocabulary = self.tokenizer.vocabulary
+        self.tokenizer.vocabulary = replace(vocabulary, pieces=[b'\n"', *vocabulary.pieces[1:]])
+        self.script = b'assistant\0City"'
+
+
+def test_a_null_can_replace_a_value_that_began_inside_the_healed_token():
+    with model_of(Quoting()) as model:
+        context = model.context(TEXT)
+        assert context.ask("Go.", MAYBE, token_healing=True).token_ids[:2] == [0, ord("C")]
+        result = context.ask("Go.", MAYBE, token_healing=True, grounded=True)
+    assert (result.text, result.unsupported) == ("null", {"": "City"})
+    assert result.token_ids[:2] == [ord("\n"), ord("n")]
 
 
 def test_a_null_keeps_its_confidence_among_parallel_fields():

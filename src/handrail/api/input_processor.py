@@ -1,7 +1,7 @@
 """From a prompt, a constraint and options to requests. All that can be refused is refused here."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -77,7 +77,9 @@ class InputProcessor:
             and prompt[-1] not in bias.banned_ids
             and self.heals(prompt)
         ):
-            prompt, healed_id, evidence = prompt[:-1], prompt[-1], None
+            prompt, healed_id = prompt[:-1], prompt[-1]
+            if evidence:  # The answer's first token stands in for the last one of that prompt too.
+                evidence = replace(evidence, bare_prompt=evidence.bare_prompt[:-1] or evidence.bare_prompt)
         prediction = self._tokenizer.spell(params.prediction.encode()) if params.prediction else []
         lexicon, created_at = self._lexicon.without(bias.banned_ids), created_at or time.perf_counter()
         question = _Question(prompt, healed_id, bias, lexicon, evidence, prediction, created_at)

@@ -48,7 +48,7 @@ class Abstention(BaseStrategy):
         add_usage(request, output)
         doubts = {at: doubt for at, doubt in found.doubts.items() if guide.lister.takes_null(doubt[0].start)}
         spans, spell = [field.value_span(written) for field, _ in doubts.values()], self.state.tokenizer.spell
-        tokens = list(_with_nulls(written, spans, spell))
+        tokens = list(_with_nulls(written, spans, spell, guide.healed_id))
         if len(tokens) > request.answer.budget or [token for token, _ in tokens[: len(begun)]] != begun:
             doubts, tokens = {}, list(zip(written.ids, written.forced, strict=True))
         copy_tokens(request, tokens[len(begun) :])
@@ -67,7 +67,7 @@ class Abstention(BaseStrategy):
 
 
 def _with_nulls(
-    written: Written, spans: Sequence[range], spell: Callable[[bytes], list[int]]
+    written: Written, spans: Sequence[range], spell: Callable[[bytes], list[int]], healed_id: int | None
 ) -> Iterator[tuple[int, bool]]:
     """(token, whether it is forced). Only the tokens that touch a span are spelled anew."""
     offsets, replaced = written.offsets, {at: b"null" * (at == span.start) for span in spans for at in span}
@@ -80,6 +80,7 @@ def _with_nulls(
         if changed:
             places = range(offsets[run[0]], offsets[run[-1] + 1])
             data = b"".join(replaced.get(at, bytes([written.text[at]])) for at in places)
-            yield from ((token, True) for token in spell(data))
+            prompt_end = [healed_id] if healed_id is not None and run[0] == 0 else []
+            yield from ((token, True) for token in prompt_end + spell(data))
         else:
             yield from ((written.ids[n], written.forced[n]) for n in run)
