@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 QUESTIONS = [{"prompt": "Code?", "regex": "[a-z]{3}"}]
+#: Of peak memory, with ten times the records.
+MAX_GROWTH = 1.1
 
 
 def run(folder: Path, records: int, name: str, kill_at: int | None = None) -> float:
@@ -51,6 +53,8 @@ def main() -> None:
     print(f"{records // 10:,} records: {small:.1f} MiB")
     print(f"{records:,} records: {whole:.1f} MiB ({whole / small - 1:+.1%})")
     print(f"Killed three times: {broken:.1f} MiB ({broken / small - 1:+.1%}); the same values: {same}")
+    if max(whole, broken) > MAX_GROWTH * small:
+        sys.exit(f"Peak memory grew by more than {MAX_GROWTH - 1:.0%}.")
     sys.exit(not same)
 
 

@@ -1,12 +1,16 @@
 """Time with ten times the questions, and peak memory with ten times the calls."""
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
 import handrail
 from benchmarks.engines.protocol import high_water_bytes
 from benchmarks.workload import MODEL, Call, read_calls
+
+#: Of peak memory, with ten times the calls.
+MAX_GROWTH = 1.3
 
 
 def main() -> None:
@@ -15,12 +19,15 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=3, help="Calls before memory is first read")
     parser.add_argument("--model", default=MODEL)
     args = parser.parse_args()
-    calls = read_calls(args.calls, 10 * args.count)
+    calls, peaks = read_calls(args.calls, 10 * args.count), []
     with handrail.load(args.model) as model:
         for number, call in enumerate(calls, 1):
             call.answer(model)
             if number in (args.count, len(calls)):
-                print(f"{number} calls: peak {high_water_bytes('self') >> 20} MiB", flush=True)
+                peaks.append(high_water_bytes("self"))
+                print(f"{number} calls: peak {peaks[-1] >> 20} MiB", flush=True)
+    if peaks[-1] > MAX_GROWTH * peaks[0]:
+        sys.exit(f"Peak memory grew by more than {MAX_GROWTH - 1:.0%}.")
     for copies in (1, 10):
         # Numbered, so that no copy is answered from the cache.
         questions = [q | {"prompt": f"{n}. {q['prompt']}"} for n in range(copies) for q in calls[0].questions]

@@ -21,6 +21,8 @@ from benchmarks.workload import smallest_budget
 from handrail.constraints.compiler import compiled_of
 
 LARGE_BUDGET = 2000
+#: Or refusing every schema would pass.
+LEAST_PASS_RATE = 0.9
 
 
 def records(path: Path, every: int) -> Iterator[Any]:
@@ -68,7 +70,7 @@ def coverage(path: Path, every: int) -> bool:
     median, base = statistics.median(ours), statistics.median(theirs)
     print(f"{path.name}: {dict(counts)}")
     print(f"  median: {median * 1e3:.1f} ms, {median / base:.1f} x llguidance; slowest {max(ours):.2f} s")
-    return not counts["accepts an invalid one"]
+    return not counts["accepts an invalid one"] and counts["pass"] >= LEAST_PASS_RATE * counts.total()
 
 
 def objection(text: str, schema: Any) -> str | None:
@@ -112,7 +114,8 @@ def generation(path: Path, every: int) -> bool:
             if (seconds := time.perf_counter() - started) > 3:
                 print(f"{record['id']} took {seconds:.0f} s", file=sys.stderr)
     print(f"{path.name}, generated at three budgets: {dict(counts)}")
-    return not counts["invalid"]
+    # An answer that breaks its schema is reported as an error, so errors fail too.
+    return counts["valid"] > 0 and not (counts["invalid"] or counts["explicit error"])
 
 
 def main() -> None:
