@@ -62,9 +62,8 @@ class Algebra:
     def negation(self, node: Node) -> Node:
         if node in (ANY, NOTHING):
             return NOTHING if node is ANY else ANY
-        negated = self._interned(
-            ("not", node), Node(node.pointer, lambda: self.subtract(EVERYTHING, node.shapes))
-        )
+        complement = Node(node.pointer, lambda: self.subtract(EVERYTHING, node.shapes))
+        negated = self._interned(("not", node), complement)
         self._nodes["not", negated] = node
         return negated
 
@@ -84,32 +83,28 @@ class Algebra:
         rule = min(rules, key=lambda members: members.other is not NOTHING, default=Members())
         limits = [_STRINGS, *shape.names]
         for members in rules:
-            limits += [
-                self._keys(not_patterns=(pattern,)) for pattern, node in members.patterns if node is NOTHING
-            ]
+            limits += [self._not_matching(pattern) for pattern, node in members.patterns if node is NOTHING]
             if members.other is NOTHING and members is not rule:
-                limits.append(
-                    self.any_of([self._keys(patterns=(pattern,)) for pattern, _ in members.patterns])
-                )
+                limits.append(self.any_of([self._matching(pattern) for pattern, _ in members.patterns]))
         found = [(self.all_of(limits), rule.other or ANY)]
-        found += [
-            (self.all_of([self._keys(patterns=(pattern,)), *limits]), node) for pattern, node in rule.patterns
-        ]
+        found += [(self.all_of([self._matching(pattern), *limits]), node) for pattern, node in rule.patterns]
         return [(keys, values) for keys, values in found if values.shapes and keys.shapes]
 
     def offending_keys(self, shape: Object) -> Node:
         """Keys that an object can use to break one of the shape's rules for keys that it does not name."""
         found = [self.negation(names) for names in shape.names]
         for members in shape.members:
-            found += [
-                self._keys(patterns=(pattern,)) for pattern, node in members.patterns if node is not ANY
-            ]
+            found += [self._matching(pattern) for pattern, node in members.patterns if node is not ANY]
             if members.other not in (None, ANY):
-                found.append(self._keys(not_patterns=tuple(pattern for pattern, _ in members.patterns)))
+                found.append(self._not_matching(*(pattern for pattern, _ in members.patterns)))
         return self.any_of(found) if found else NOTHING
 
-    def _keys(self, patterns: tuple[str, ...] = (), not_patterns: tuple[str, ...] = ()) -> Node:
-        shape = String(patterns=patterns, not_patterns=not_patterns)
+    def _matching(self, pattern: str) -> Node:
+        shape = String(patterns=(pattern,))
+        return self._interned(shape, Node("", lambda: [shape]))
+
+    def _not_matching(self, *patterns: str) -> Node:
+        shape = String(not_patterns=patterns)
         return self._interned(shape, Node("", lambda: [shape]))
 
     def intersect(self, left: Sequence[Shape], right: Sequence[Shape]) -> list[Shape]:
@@ -117,9 +112,8 @@ class Algebra:
             return list(right if left is EVERYTHING else left)
         shapes = [both for a in left for b in right if (both := self.both(a, b)) is not None]
         for kind in (Array, Object) if len(shapes) > MAX_SHAPES else ():
-            lefts, rights = (
-                [s for s in side if isinstance(s, Container) and type(s) is kind] for side in (left, right)
-            )
+            lefts = [s for s in left if isinstance(s, kind)]
+            rights = [s for s in right if isinstance(s, kind)]
             if min(len(lefts), len(rights)) > 1 and sum(isinstance(s, kind) for s in shapes) > MAX_SHAPES:
                 check = Node("", rights.copy)
                 shapes = [s for s in shapes if not isinstance(s, kind)]
@@ -138,9 +132,7 @@ class Algebra:
         if isinstance(a, Literals) or isinstance(b, Literals):
             listed, other = (a, b) if isinstance(a, Literals) else (b, a)
             integer = isinstance(other, Number) and other.integer
-            return _filtered(
-                listed, lambda value: other.admits(value) and not (integer and isinstance(value, float))
-            )
+            return _filtered(listed, lambda x: other.admits(x) and not (integer and isinstance(x, float)))
         if type(a) is not type(b):
             return None
         if a is b or a in EVERYTHING or b in EVERYTHING:
@@ -150,10 +142,9 @@ class Algebra:
             return numbers.both(a, b)
         if isinstance(a, String) and isinstance(b, String):
             patterns, forbidden = _joined(a.patterns, b.patterns), _joined(a.not_patterns, b.not_patterns)
-            string = String(
-                max(a.least, b.least), min(a.most, b.most), patterns, forbidden, a.excluded | b.excluded
-            )
-            return string if string.least <= string.most and set(patterns).isdisjoint(forbidden) else None
+            least, most = max(a.least, b.least), min(a.most, b.most)
+            possible = least <= most and set(patterns).isdisjoint(forbidden)
+            return String(least, most, patterns, forbidden, a.excluded | b.excluded) if possible else None
         if isinstance(a, Array) and isinstance(b, Array):
             return self._both_arrays(a, b)
         assert isinstance(a, Object) and isinstance(b, Object)  # noqa: PT018
@@ -187,10 +178,9 @@ class Algebra:
         if max(shape.least, len(shape.required)) > shape.most:
             return None
         try:
-            # A node that one side brings alone is that side's affair, and may not be ready to look at.
-            clashes = (
-                nodes for key in shape.required if len(nodes := shape.nodes_for(key)) > 1 or NOTHING in nodes
-            )
+            # Only intersections are tested. A node from one side alone may still be under construction.
+            needed = map(shape.nodes_for, shape.required)
+            clashes = (nodes for nodes in needed if len(nodes) > 1 or NOTHING in nodes)
             return None if any(self._plainly_empty(self.all_of(nodes)) for nodes in clashes) else shape
         except CycleError:
             return shape

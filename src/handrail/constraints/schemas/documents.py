@@ -41,13 +41,10 @@ class Documents:
         self.keys: set[str] = set()
         self._room = MAX_SCHEMA_BYTES
         self.root = self._copy(schema, "", 0)
-        self.others = {
-            str(uri).removesuffix("#"): self._copy(each, f"{uri}#", 0) for uri, each in others.items()
-        }
+        self.others = {str(uri).removesuffix("#"): self._copy(d, f"{uri}#", 0) for uri, d in others.items()}
         if "nullable" in self.keys:
-            for document in (self.root, *self.others.values()):
-                for each in list(subschemas(document)):
-                    self._allow_null(each)
+            for each in list(subschemas([self.root, *self.others.values()])):
+                self._allow_null(each)
         # The validator gets copies, so that pointers and messages keep the user's own spelling.
         self._strict = {"": self.root, **self.others}
         if not self.keys.isdisjoint(("pattern", "patternProperties")):
@@ -58,9 +55,7 @@ class Documents:
         self.drafts = {uri: _draft_of(self._strict[uri], f"{uri}#", self.draft) for uri in self.others}
 
     def registry(self) -> referencing.Registry[Any]:
-        resources = (
-            (uri, self.drafts[uri].specification.create_resource(d)) for uri, d in self.others.items()
-        )
+        resources = [(u, self.drafts[u].specification.create_resource(d)) for u, d in self.others.items()]
         return referencing.Registry(retrieve=_bundled).with_resources(resources)  # type: ignore[call-arg]
 
     def validator(self) -> jsonschema_rs.Validator:
@@ -70,16 +65,15 @@ class Documents:
             # The lowering has resolved every reference that counts, so any other may mean anything.
             return self._strict.get(uri, self._strict.get(uri.removeprefix("json-schema:///"), {}))
 
-        root = _undeclared(self._strict[""])
+        root = self._strict[""]
+        if isinstance(root, dict):
+            root = {key: value for key, value in root.items() if key != "$schema"}
         try:
-            validator: jsonschema_rs.Validator = self.draft.validator(
-                root, validate_formats=True, retriever=supplied
-            )
+            return self.draft.validator(root, validate_formats=True, retriever=supplied)
         except jsonschema_rs.ValidationError as error:
             raise fault("malformed", pointer_of(error.instance_path), first_line(error.message)) from None
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise fault("malformed", "", first_line(error)) from None
-        return validator
 
     def _copy(self, value: Any, pointer: str, depth: int) -> Any:
         """Size is counted on the way, so a cycle or a YAML alias bomb is refused as soon as it is large."""
@@ -131,18 +125,15 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
         yield schema
         for key, value in schema.items():
             if key not in _VALUES:
-                yield from subschemas(
-                    list(value.values()) if key in _MAPS and isinstance(value, dict) else value
-                )
+                is_map = key in _MAPS and isinstance(value, dict)
+                yield from subschemas(list(value.values()) if is_map else value)
 
 
 def _respell_patterns(schema: dict[str, Any]) -> None:
     if isinstance(schema.get("pattern"), str):
         schema["pattern"] = strictly_spelled(schema["pattern"])
-    if isinstance(schema.get("patternProperties"), dict):
-        schema["patternProperties"] = {
-            strictly_spelled(key): each for key, each in schema["patternProperties"].items()
-        }
+    if isinstance(patterns := schema.get("patternProperties"), dict):
+        schema["patternProperties"] = {strictly_spelled(key): each for key, each in patterns.items()}
 
 
 def _draft_of(schema: Any, where: str, usual: Draft | None = None) -> Draft:
@@ -170,14 +161,6 @@ def _deepest(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationEr
     branches = getattr(error.kind, "context", None) or []
     causes = [_deepest(cause) for branch in branches for cause in branch]
     return max(causes, key=lambda cause: len(cause.instance_path), default=error)
-
-
-def _undeclared(schema: Any) -> Any:
-    return (
-        {key: value for key, value in schema.items() if key != "$schema"}
-        if isinstance(schema, dict)
-        else schema
-    )
 
 
 def _bundled(uri: str) -> referencing.Resource[Any]:

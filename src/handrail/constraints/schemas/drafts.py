@@ -1,11 +1,12 @@
 """The drafts of JSON Schema, and the keywords that each asserts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jsonschema_rs
+import jsonschema_rs as rs
 import referencing
-import referencing.jsonschema as specifications
+import referencing.jsonschema as specs
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,7 +14,7 @@ class Draft:
     name: str
     keywords: frozenset[str]
     specification: referencing.Specification[Any]
-    validator: Any
+    validator: Callable[..., rs.Validator]
     #: Until 2019-09, a `$ref` hides the keywords beside it.
     lone_refs: bool
 
@@ -37,15 +38,11 @@ _2019 |= {"unevaluatedItems", "unevaluatedProperties"}
 _2020 = _2019 - {"additionalItems", "$recursiveRef"} | {"prefixItems", "$dynamicRef"}
 
 DRAFTS = {
-    "draft/2020-12": Draft(
-        "2020-12", _2020, specifications.DRAFT202012, jsonschema_rs.Draft202012Validator, False
-    ),
-    "draft/2019-09": Draft(
-        "2019-09", _2019, specifications.DRAFT201909, jsonschema_rs.Draft201909Validator, False
-    ),
-    "draft-07": Draft("7", _7, specifications.DRAFT7, jsonschema_rs.Draft7Validator, True),
-    "draft-06": Draft("6", _6, specifications.DRAFT6, jsonschema_rs.Draft6Validator, True),
-    "draft-04": Draft("4", _4, specifications.DRAFT4, jsonschema_rs.Draft4Validator, True),
+    "draft/2020-12": Draft("2020-12", _2020, specs.DRAFT202012, rs.Draft202012Validator, False),
+    "draft/2019-09": Draft("2019-09", _2019, specs.DRAFT201909, rs.Draft201909Validator, False),
+    "draft-07": Draft("7", _7, specs.DRAFT7, rs.Draft7Validator, True),
+    "draft-06": Draft("6", _6, specs.DRAFT6, rs.Draft6Validator, True),
+    "draft-04": Draft("4", _4, specs.DRAFT4, rs.Draft4Validator, True),
 }
 #: Every keyword that some draft asserts.
 KEYWORDS = _2019 | _2020

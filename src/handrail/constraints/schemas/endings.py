@@ -45,6 +45,8 @@ class Piece(NamedTuple):
 
 #: A member that is added to a container: its key (None in an array), its node, and the value chosen.
 _Added: TypeAlias = tuple[str | None, Node, Piece]
+#: Gives values of a node, the cheapest first.
+Values: TypeAlias = Callable[[Node], Iterator[Piece]]
 
 
 class Finder:
@@ -64,11 +66,9 @@ class Finder:
         return len(text) if self._measure is len else self._measure(b" %b," % text)
 
     def merged(self, sources: Sequence[Iterator[Piece]]) -> Iterator[Piece]:
-        return (
-            sources[0]
-            if len(sources) == 1
-            else heapq.merge(*sources, key=lambda piece: self.cost(piece.text))
-        )
+        if len(sources) == 1:
+            return sources[0]
+        return heapq.merge(*sources, key=lambda piece: self.cost(piece.text))
 
     def best(self, node: Node) -> Piece | None:
         if node in self._best:
@@ -135,21 +135,17 @@ class Finder:
                 return
 
     def next_keys(
-        self,
-        shape: Object,
-        given: dict[str, Any],
-        spellings: Callable[[Node], Iterable[str]],
-        wanted: int = 1,
+        self, shape: Object, given: dict[str, Any], values: Values, wanted: int = 1
     ) -> Iterator[str]:
-        """Keys that the schema does not name and that may come next. `spellings` proposes them."""
+        """Keys that the schema does not name and that may come next. `values` proposes them."""
         known = set(shape.known_keys)
         for names, _ in self._algebra.unknown_members(shape):
             misses, found = 0, 0
-            for key in spellings(names):
+            for _, key in values(names):
                 self._spend()
                 if key in given or key in known:
                     continue
-                if shape.may_follow(given, key) and self.best(self._algebra.value_of(shape, key)):
+                if shape.following(given, [key]) and self.best(self._algebra.value_of(shape, key)):
                     known.add(key)
                     found += 1
                     yield key
@@ -178,10 +174,8 @@ class Finder:
         if isinstance(shape, Number):
             return (Piece(text.encode(), value) for text, value in shape.endings(""))
         if isinstance(shape, String):
-            return (
-                Piece(b'"%b"' % JSON.spell(text), text)
-                for text in shape.language.endings(shape.language.start)
-            )
+            texts = shape.language.endings(shape.language.start)
+            return (Piece(b'"%b"' % JSON.spell(text), text) for text in texts)
         bracket, empty = (b"[", list) if isinstance(shape, Array) else (b"{", dict)
         return (Piece(bracket + text, value) for text, value in self.closings(shape, empty()))
 
@@ -202,14 +196,11 @@ class Finder:
             return None
         size = 0
         for index in itertools.count(len(given)):
-            lacking = [c for c, count in zip(shape.contains, counts, strict=True) if count < c.least]
+            counted = list(zip(shape.contains, counts, strict=True))
+            lacking = [c for c, count in counted if count < c.least]
             if index >= shape.least and not lacking:
                 break
-            full = [
-                c.node
-                for c, n in zip(shape.contains, counts, strict=True)
-                if n >= c.most and index >= c.start
-            ]
+            full = [c.node for c, count in counted if count >= c.most and index >= c.start]
             base = algebra.all_of([shape.item(index), *map(algebra.negation, full)])
             wanted = [c.node for c in lacking if index >= c.start]
             nodes = [algebra.all_of([base, *case]) for case in [wanted, *([node] for node in wanted)]]
@@ -244,9 +235,9 @@ class Finder:
             if len(given) + len(added) < shape.least:
                 return None
         added = _ordered(shape, added)
-        if len(given) + len(added) > shape.most or (added and not shape.may_follow(given, added[0][0] or "")):
+        if len(given) + len(added) > shape.most:
             return None
-        return added
+        return added if not added or shape.following(given, [added[0][0] or ""]) else None
 
     def _member(self, shape: Object, key: str) -> _Added | None:
         piece = self.best(node := self._algebra.value_of(shape, key))
@@ -258,12 +249,9 @@ class Finder:
         """Members that could be added, cheapest first."""
         last = shape.order.get(next(reversed(given)), math.inf) if given else -1
         present = {**given, **{key or "": None for key, _, _ in _ordered(shape, added)}}
-        keys = [
-            key for key in shape.known_keys if key not in present and shape.order.get(key, math.inf) >= last
-        ]
-        keys += self.next_keys(
-            shape, present, lambda names: (piece.value for piece in self.examples(names)), wanted
-        )
+        absent = (key for key in shape.known_keys if key not in present)
+        keys = [key for key in absent if shape.order.get(key, math.inf) >= last]
+        keys += self.next_keys(shape, present, self.examples, wanted)
         members = filter(None, (self._member(shape, key) for key in keys))
         return sorted(members, key=lambda member: self.cost(spelled(member[0]) + member[2].text))
 
@@ -278,17 +266,16 @@ class Finder:
 
         sources = [changed(added, at, 1) for at in range(max(0, len(added) - TRIES), len(added))]
         if isinstance(shape, Object):
-            sources += [
-                changed([*added, more], len(added), 0) for more in self._optional(shape, given, added)
-            ]
-        elif piece := self.best(node := shape.item(len(given) + len(added))):
-            sources.append(changed([*added, (None, node, piece)], len(added), 0))
+            extras = self._optional(shape, given, added)
+        else:
+            piece = self.best(node := shape.item(len(given) + len(added)))
+            extras = [(None, node, piece)] if piece else []
+        sources += [changed([*added, extra], len(added), 0) for extra in extras]
         while sources:
             turn = [(source, variant) for source in sources if (variant := next(source, None))]
             sources = [source for source, _ in turn]
-            yield from sorted(
-                (variant for _, variant in turn), key=lambda v: sum(len(m[2].text) for m in v) + 4 * len(v)
-            )
+            variants = (variant for _, variant in turn)
+            yield from sorted(variants, key=lambda members: sum(len(m[2].text) + 4 for m in members))
 
     def _cases(self, shape: Array | Object, given: Any, failed: Any) -> list[Any]:
         """Split the shape over the first check that `failed` did not pass. Each case has one check less."""
@@ -302,16 +289,10 @@ class Finder:
                 named = Members(dict.fromkeys(self._offenders(shape, hit, given), ANY), evaluates=False)
                 rest = replace(rest, members=(*rest.members, named))
             cases = self._algebra.pieces(rest, hit)[0]
-        found: list[Any] = []
-        for case in cases:
-            if isinstance(case, Array) and all(case.item(n).admits(item) for n, item in enumerate(given)):
-                found += [case] * (not case.unique or len(set(map(identity, given))) == len(given))
-            elif isinstance(case, Object) and all(
-                n.admits(v) for k, v in given.items() for n in case.nodes_for(k)
-            ):
-                assert isinstance(shape, Object)
-                found.append(replace(case, listed=tuple(shape.order), demanded=()))
-        return found
+        fitting: list[Any] = [c for c in cases if isinstance(c, Array | Object) and c.admits_members(given)]
+        if isinstance(shape, Array):
+            return fitting
+        return [replace(case, listed=tuple(shape.order), demanded=()) for case in fitting]
 
     def _offenders(self, shape: Object, hit: Object, given: dict[str, Any]) -> Iterator[str]:
         """Keys to name, so that the cases can speak of them: some that break `hit`, or all checks at once."""

@@ -24,13 +24,8 @@ def _groups(most: int) -> str:
 
 
 # "::" stands for at least one group, so at most seven are written around it.
-_IPV6 = "|".join(
-    [
-        f"(?:{_GROUP}:){{7}}{_GROUP}",
-        *(f"{_groups(before)}::{_groups(7 - before)}" for before in range(8)),
-        f"::(?:ffff:)?{_IPV4}",
-    ]
-)
+_COMPRESSED = "|".join(f"{_groups(before)}::{_groups(7 - before)}" for before in range(8))
+_IPV6 = f"(?:{_GROUP}:){{7}}{_GROUP}|{_COMPRESSED}|::(?:ffff:)?{_IPV4}"
 
 # Hyphens in the third and fourth place are reserved for Punycode, which validators decode.
 _LABEL = r"(?![a-zA-Z0-9-]{2}--)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"

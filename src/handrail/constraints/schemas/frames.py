@@ -1,6 +1,6 @@
 """The arrays and objects that are open at some place in an answer."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -76,10 +76,11 @@ class Frame:
         return spare > 0 and loops.list_loops(self.history[-spare:])
 
     def with_key(self, key: str) -> "Frame | None":
-        shapes = [
-            s for s in self.shapes if s.may_follow(self.given, key) and self.algebra.value_of(s, key).shapes
-        ]
-        return self._next(shapes, self.given, key) if shapes else None
+        in_order = (shape for shape in self.shapes if shape.following(self.given, [key]))
+        shapes = tuple(shape for shape in in_order if self.algebra.value_of(shape, key).shapes)
+        if not shapes:
+            return None
+        return Frame(self.algebra, self.parent, shapes, self.given, key, free_text=self.free_text)
 
     def with_value(self, value: Any, fits: Sequence[Shape], free_text: bool) -> "Frame | None":
         """After a value that has the shapes `fits`."""
@@ -91,7 +92,8 @@ class Frame:
         if not shapes:
             return None
         item = [(hash(identity(value)), len(spelled(value)), free_text)] if self.is_array else []
-        return self._next(shapes, self.joined(value), None, item, free_text)
+        history, free_text = (*self.history[-loops.PLAIN_ITEMS :], *item), self.free_text or free_text
+        return Frame(self.algebra, self.parent, tuple(shapes), self.joined(value), None, history, free_text)
 
     def takes(self, shape: Array | Object, value: Any) -> bool:
         if isinstance(shape, Object):
@@ -106,16 +108,3 @@ class Frame:
     @cached_property
     def _identities(self) -> set[Hashable]:
         return set(map(identity, self.given))
-
-    def _next(
-        self,
-        shapes: Iterable[Shape],
-        given: Any,
-        key: str | None,
-        item: Iterable[Any] = (),
-        free_text: bool = False,
-    ) -> "Frame":
-        history = (*self.history[-loops.PLAIN_ITEMS :], *item)
-        return Frame(
-            self.algebra, self.parent, tuple(shapes), given, key, history, self.free_text or free_text
-        )

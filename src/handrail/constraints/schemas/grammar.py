@@ -61,12 +61,10 @@ class _Writer:
     def _shape(self, shape: Shape) -> str:
         if shape not in self._names:
             if isinstance(shape, Array | Object):
-                name = self._named(
-                    "r", self._array(shape) if isinstance(shape, Array) else self._object(shape)
-                )
+                body = self._array(shape) if isinstance(shape, Array) else self._object(shape)
+                self._names[shape] = self._named("r", body)
             else:
-                name = self._named("T", self._scalar(shape))
-            self._names[shape] = name
+                self._names[shape] = self._named("T", self._scalar(shape))
         return self._names[shape]
 
     def _scalar(self, shape: Literals | Number | String) -> str:
@@ -114,9 +112,8 @@ class _Writer:
         return f'{lark_literal(spelled(key))} ": " {self._node(node)}' if node.shapes else None
 
     def _other_members(self, shape: Object) -> list[str]:
-        members = [
-            m for key in shape.known_keys if key not in shape.order and (m := self._member(shape, key))
-        ]
+        unordered = (self._member(shape, key) for key in shape.known_keys if key not in shape.order)
+        members = list(filter(None, unordered))
         for names, node in self._algebra.unknown_members(shape):
             members.append(f'{self._node(names)} ": " {self._node(node)}')
         return members

@@ -21,6 +21,8 @@ from handrail.constraints.schemas.shapes import (
 
 #: Gives the node of a subschema.
 Child = Callable[[Any], Node]
+#: Those keywords of a schema that its draft asserts.
+Keywords = Mapping[str, Any]
 
 _TYPES = ("null", "boolean", "number", "string", "array", "object")
 _ARRAY = {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"}
@@ -28,7 +30,7 @@ _OBJECT = {"properties", "patternProperties", "additionalProperties", "required"
 _OBJECT |= {"minProperties", "maxProperties"}
 
 
-def typed_shapes(schema: Mapping[str, Any], child: Child) -> Iterator[Shape]:
+def typed_shapes(schema: Keywords, child: Child) -> Iterator[Shape]:
     kinds = schema.get("type", _TYPES)
     kinds = [kinds] if isinstance(kinds, str) else kinds
     if "null" in kinds:
@@ -61,13 +63,12 @@ def constant_shapes(values: list[Any], pointer: str) -> list[Shape]:
     return found
 
 
-def _bounds(schema: Mapping[str, Any], noun: str, least: int = 0) -> tuple[int, float]:
-    return int(schema.get(f"min{noun}", least)), int(
-        schema[f"max{noun}"]
-    ) if f"max{noun}" in schema else math.inf
+def _bounds(schema: Keywords, noun: str, least: int = 0) -> tuple[int, float]:
+    least = int(schema.get(f"min{noun}", least))
+    return least, int(schema[f"max{noun}"]) if f"max{noun}" in schema else math.inf
 
 
-def _number(schema: Mapping[str, Any], integer: bool) -> Number | None:
+def _number(schema: Keywords, integer: bool) -> Number | None:
     rules = [Number(step=exact(schema["multipleOf"]))] if "multipleOf" in schema else []
     for side, name in (("low", "inimum"), ("high", "aximum")):
         bound, exclusive = schema.get(f"m{name}"), schema.get(f"exclusiveM{name}")
@@ -82,13 +83,12 @@ def _number(schema: Mapping[str, Any], integer: bool) -> Number | None:
     return number
 
 
-def _array(schema: Mapping[str, Any], child: Child) -> Array:
+def _array(schema: Keywords, child: Child) -> Array:
     prefix, rest = schema.get("prefixItems", []), schema.get("items")
     if isinstance(rest, list):
         prefix, rest = rest, schema.get("additionalItems")
-    contains = (
-        [Contains(child(schema["contains"]), *_bounds(schema, "Contains", 1))] if "contains" in schema else []
-    )
+    contained = [child(schema["contains"])] if "contains" in schema else []
+    contains = tuple(Contains(node, *_bounds(schema, "Contains", 1)) for node in contained)
     least, most = _bounds(schema, "Items")
     return Array(
         least=least,
@@ -96,13 +96,13 @@ def _array(schema: Mapping[str, Any], child: Child) -> Array:
         prefix=tuple(map(child, prefix)),
         rest=ANY if rest is None else child(rest),
         unique=bool(schema.get("uniqueItems")),
-        contains=tuple(contains),
+        contains=contains,
         evaluated=len(prefix) if rest is None else math.inf,
-        evaluated_by=tuple(each.node for each in contains),
+        evaluated_by=tuple(contained),
     )
 
 
-def _object(schema: Mapping[str, Any], child: Child) -> Object:
+def _object(schema: Keywords, child: Child) -> Object:
     members = Members(
         {key: child(each) for key, each in schema.get("properties", {}).items()},
         tuple((pattern, child(each)) for pattern, each in schema.get("patternProperties", {}).items()),

@@ -47,10 +47,8 @@ class Number:
     def may_begin(self, text: str) -> bool:
         """By its form alone."""
         if begun := _BEGUN.fullmatch(text):
-            whole, fraction = len(begun[2] or ""), len(begun[4] or "")
-            return (
-                not (self.integer and begun[3]) and whole <= self._whole_digits and fraction <= self._decimals
-            )
+            fits = len(begun[2] or "") <= self._whole_digits and len(begun[4] or "") <= self._decimals
+            return fits and not (self.integer and begun[3])
         return not self.integer and bool(_BEGUN_EXPONENT.fullmatch(text))
 
     def endings(self, text: str) -> Iterator[tuple[str, int | float]]:
@@ -79,21 +77,19 @@ class Number:
         sign, whole, point, fraction = (part or "" for part in begun.groups())
         # A plan is a sign and a count of digits before the point, which leaves one interval of sizes.
         plans = []
-        for digits in (
-            [len(whole)] if point or whole == "0" else range(max(1, len(whole)), self._whole_digits + 1)
-        ):
+        signs = [sign] if text else ["", "-"]
+        whole_is_done = point or whole == "0"
+        for digits in [len(whole)] if whole_is_done else range(max(1, len(whole)), self._whole_digits + 1):
             unit = Fraction(10) ** (digits - len(whole) - len(fraction))
-            start = (
-                int(whole + fraction) * unit if whole else Fraction(10 ** (digits - 1) if digits > 1 else 0)
-            )
-            end = start + unit if whole else unit
-            plans += [
-                (s, digits, start, end) for s in ([sign] if text else ["", "-"]) if self._meets(s, start, end)
-            ]
+            if whole:
+                start = int(whole + fraction) * unit
+                end = start + unit
+            else:
+                start, end = Fraction(10 ** (digits - 1) if digits > 1 else 0), unit
+            plans += [(s, digits, start, end) for s in signs if self._meets(s, start, end)]
         decimals = range(max(len(fraction), len(point)), 1 + (0 if self.integer else self._decimals))
-        forms = sorted(
-            itertools.product(plans, decimals), key=lambda f: len(f[0][0]) + f[0][1] + f[1] + bool(f[1])
-        )
+        forms = list(itertools.product(plans, decimals))
+        forms.sort(key=lambda f: len(f[0][0]) + f[0][1] + f[1] + bool(f[1]))  # By the length of the text.
         for (sign, _, start, end), places in forms:
             for size in self._sizes(sign, start, end, places):
                 figures = str(size).zfill(places + 1)
@@ -118,11 +114,9 @@ class Number:
         if any((Fraction(stride, scale) / step).denominator == 1 for step in self.not_steps):
             return
         first = math.ceil(max(start, low or 0) * scale / stride) * stride
-        stop = (
-            math.ceil(end * scale)
-            if high is None
-            else min(math.ceil(end * scale), math.floor(high * scale) + 1)
-        )
+        stop = math.ceil(end * scale)
+        if high is not None:
+            stop = min(stop, math.floor(high * scale) + 1)
         # Far beyond a float's precision most candidates round to something invalid, so few are tried.
         yield from itertools.islice(range(first, stop, stride), 4 if first > 10**16 and places else 1000)
 
@@ -146,9 +140,8 @@ class Number:
 
     @cached_property
     def _decimals(self) -> int:
-        return max(
-            [MAX_DIGITS, *(len(str(x.denominator)) + 1 for x in (self.low, self.high, self.step) if x)]
-        )
+        denominators = [x.denominator for x in (self.low, self.high, self.step) if x]
+        return max([MAX_DIGITS, *(len(str(each)) + 1 for each in denominators)])
 
 
 INTEGER = Number(step=Fraction(1), integer=True)
@@ -161,21 +154,15 @@ def both(a: Number, b: Number) -> Number | None:
     high, high_closed = min(highs) if highs else (None, True)
     step = a.step or b.step
     if a.step and b.step:
-        step = Fraction(
-            math.lcm(a.step.numerator, b.step.numerator), math.gcd(a.step.denominator, b.step.denominator)
-        )
-    not_steps = a.not_steps | b.not_steps
-    if (
-        low is not None
-        and high is not None
-        and (low > high or (low == high and (low_open or not high_closed)))
-    ):
+        numerator = math.lcm(a.step.numerator, b.step.numerator)
+        step = Fraction(numerator, math.gcd(a.step.denominator, b.step.denominator))
+    not_steps, excluded = a.not_steps | b.not_steps, a.excluded | b.excluded
+    is_open = low_open or not high_closed
+    if low is not None and high is not None and (low >= high if is_open else low > high):
         return None
     if step and any(not step % other for other in not_steps):
         return None
-    return Number(
-        low, low_open, high, not high_closed, step, a.integer or b.integer, not_steps, a.excluded | b.excluded
-    )
+    return Number(low, low_open, high, not high_closed, step, a.integer or b.integer, not_steps, excluded)
 
 
 def opposites(number: Number) -> Iterator[Number]:

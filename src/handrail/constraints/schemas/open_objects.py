@@ -18,10 +18,9 @@ def closed(schema: Any) -> Any:
         return closing
     for each in _standing_alone(closing):
         named, required = each.get("properties"), each.get("required")
-        listed = isinstance(named, dict) and (
-            not isinstance(required, list) or all(key in [*named] for key in required)
-        )
-        if listed and _ABOUT_OTHER_KEYS.isdisjoint(each):
+        if not isinstance(named, dict) or not _ABOUT_OTHER_KEYS.isdisjoint(each):
+            continue
+        if not isinstance(required, list) or all(key in [*named] for key in required):
             each["additionalProperties"] = False
     return closing
 

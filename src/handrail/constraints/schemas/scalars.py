@@ -53,10 +53,8 @@ class Scalar(NamedTuple):
     def decided(self) -> bool:
         """Only one value is still possible."""
         lists = [shape.texts for shape, _ in self.live if isinstance(shape, Literals)]
-        return (
-            self.listed
-            and len({texts[n] for texts in lists for n in starting_with(texts, self.raw)[:2]}) == 1
-        )
+        candidates = (texts[n] for texts in lists for n in starting_with(texts, self.raw)[:2])
+        return self.listed and len(set(candidates)) == 1
 
     def step(self, byte: int) -> "Scalar | None":
         raw = self.raw + bytes([byte])
@@ -78,11 +76,8 @@ class Scalar(NamedTuple):
                 goes_on = shape.language.accepts(cursor) if closed else cursor.length < shape.most
             if goes_on:
                 kept.append((shape, cursor))
-        return (
-            Scalar(raw, tuple(kept), self.text + char, b"" if char or closed else begun, closed)
-            if kept
-            else None
-        )
+        begun = b"" if char or closed else begun
+        return Scalar(raw, tuple(kept), self.text + char, begun, closed) if kept else None
 
     def outcome(self) -> tuple[list[Shape], Any]:
         """If it ends here: the shapes that it has, and its value."""

@@ -3,7 +3,8 @@
 import json
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from handrail.constraints.pacing import pace
@@ -11,10 +12,10 @@ from handrail.constraints.patterns.language import MAX_ANSWER_BYTES
 from handrail.constraints.position import Measure
 from handrail.constraints.schemas.algebra import Algebra
 from handrail.constraints.schemas.documents import Documents, fault, pointer_of
-from handrail.constraints.schemas.endings import Finder
+from handrail.constraints.schemas.endings import TRIES, Finder, Piece
 from handrail.constraints.schemas.grammar import lark_for
 from handrail.constraints.schemas.lowering import Lowering
-from handrail.constraints.schemas.shapes import NOTHING, Array, CycleError, Literals, Node, Object
+from handrail.constraints.schemas.shapes import NOTHING, Array, CycleError, Node, Object
 from handrail.errors import ConstraintError, GenerationError
 
 MAX_COMPILE_SECONDS = 10
@@ -55,24 +56,23 @@ class Schema:
                 )
                 raise fault("unsatisfiable", self._blame(self.root, []), reason)
         except CycleError as error:
-            raise fault(
-                "circular", error.node.pointer, "it refers to itself without nesting a value"
-            ) from None
+            reason = "it refers to itself without nesting a value"
+            raise fault("circular", error.node.pointer, reason) from None
         except RecursionError:
             raise fault("too deep", "", "its references nest further than can be followed") from None
         except _ExhaustedError:
-            raise fault(
-                "too complex", "", f"compiling took over {MAX_COMPILE_SECONDS} s. Simplify it"
-            ) from None
+            reason = f"compiling took over {MAX_COMPILE_SECONDS} s. Simplify it"
+            raise fault("too complex", "", reason) from None
         self._validator = documents.validator()
         self._deadline = None
 
-    def search(self, find: Callable[[Finder], bytes | None], measure: Measure) -> bytes | None:
+    def search(self, find: Callable[[Finder, Measure], Iterator[Piece]], measure: Measure) -> bytes | None:
         if measure is not len and measure not in self._finders:
             self._finders[measure] = Finder(self.algebra, weakref.proxy(measure), self._spend)
         self._steps_left = MAX_SEARCH_STEPS
         try:
-            return find(self.finder if measure is len else self._finders[measure])
+            pieces = find(self.finder if measure is len else self._finders[measure], measure)
+            return next((text for text, value in islice(pieces, 4 * TRIES) if self.confirms(value)), None)
         except (_ExhaustedError, RecursionError, CycleError, ConstraintError):
             return None
         finally:
@@ -80,12 +80,7 @@ class Schema:
 
     @property
     def allows_objects(self) -> bool:
-        return any(isinstance(shape, Object) for shape in self.root.shapes) or any(
-            text.startswith(b"{")
-            for shape in self.root.shapes
-            if isinstance(shape, Literals)
-            for text in shape.texts
-        )
+        return any(isinstance(shape, Object) for shape in self.root.shapes)
 
     def confirms(self, value: Any) -> bool:
         return not self.checked or self.is_valid(value)
@@ -101,23 +96,21 @@ class Schema:
 
     def _spend(self) -> None:
         pace()
-        if self._deadline is not None and time.thread_time() > self._deadline:
-            raise _ExhaustedError
-        if self._steps_left == 1:
+        if self._steps_left == 1 or (self._deadline is not None and time.thread_time() > self._deadline):
             raise _ExhaustedError
         self._steps_left = max(0, self._steps_left - 1)
 
-    def _blame(self, node: Node, way: list[Node]) -> str:
+    def _blame(self, node: Node, path: list[Node]) -> str:
         """The innermost place that has no value, among those that `node` cannot do without."""
-        for shape in node.shapes[:1] if node not in way else ():
+        for shape in node.shapes[:1] if node not in path else ():
             needed: list[tuple[Node, str]] = []
             if isinstance(shape, Object):
                 needed = [(self.algebra.value_of(shape, key), "required") for key in shape.required]
             elif isinstance(shape, Array):
                 needed = [(shape.item(n), "minItems") for n in range(min(shape.least, len(shape.prefix) + 1))]
             for child, keyword in needed:
+                if child is NOTHING:
+                    return f"{node.pointer}/{keyword}"
                 if self.finder.best(child) is None:
-                    return (
-                        f"{node.pointer}/{keyword}" if child is NOTHING else self._blame(child, [*way, node])
-                    )
+                    return self._blame(child, [*path, node])
         return node.pointer

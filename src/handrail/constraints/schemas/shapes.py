@@ -24,13 +24,11 @@ class CycleError(Exception):
 class Node:
     """Shapes are made on first use, which is what lets a schema refer to itself."""
 
-    def __init__(
-        self, pointer: str, make: Callable[[], Iterable["Shape"]], parts: tuple["Node", ...] = ()
-    ) -> None:
+    def __init__(self, pointer: str, make: "_MakeShapes", parts: tuple["Node", ...] = ()) -> None:
         self.pointer = pointer
         #: The nodes that this one is the intersection of.
         self.parts = parts or (self,)
-        self._make: Callable[[], Iterable[Shape]] | None = make
+        self._make: _MakeShapes | None = make
 
     @cached_property
     def shapes(self) -> "tuple[Shape, ...]":
@@ -69,11 +67,7 @@ class Literals:
     def of(cls, values: Iterable[Any]) -> "Literals":
         """A whole number that is given as 1.0 may be written as 1 too."""
         given = list(values)
-        whole = [
-            int(each)
-            for each in given
-            if isinstance(each, float) and each.is_integer() and abs(each) <= 2**53
-        ]
+        whole = [int(x) for x in given if isinstance(x, float) and x.is_integer() and abs(x) <= 2**53]
         return cls(tuple(sorted(set(map(spelled, given + whole)))))
 
     @cached_property
@@ -155,17 +149,16 @@ class Array(Container):
     evaluated_by: tuple[Node, ...] = ()
 
     def item(self, index: int) -> Node:
-        return (
-            NOTHING if index >= self.most else self.prefix[index] if index < len(self.prefix) else self.rest
-        )
+        if index >= self.most:
+            return NOTHING
+        return self.prefix[index] if index < len(self.prefix) else self.rest
 
     def admits(self, value: Any) -> bool:
-        return (
-            isinstance(value, list)
-            and all(self.item(n).admits(item) for n, item in enumerate(value))
-            and (not self.unique or len(set(map(identity, value))) == len(value))
-            and self.may_close(value)
-        )
+        return isinstance(value, list) and self.admits_members(value) and self.may_close(value)
+
+    def admits_members(self, items: list[Any]) -> bool:
+        fit = all(self.item(n).admits(item) for n, item in enumerate(items))
+        return fit and (not self.unique or len(set(map(identity, items))) == len(items))
 
     def may_close(self, items: list[Any]) -> bool:
         counted = all(each.least <= each.count(items) <= each.most for each in self.contains)
@@ -233,36 +226,23 @@ class Object(Container):
             return [NOTHING]
         return [node for members in self.members for node in members.nodes_for(key)]
 
-    def may_follow(self, keys: dict[str, Any], key: str) -> bool:
-        """Whether the order lets `key` come after `keys`, and leaves room for those still required."""
-        last = len(self.order)
-        place = self.order.get(key, last)
-        if key in keys or (keys and place < self.order.get(next(reversed(keys)), last)):
-            return False
-        missing = [name for name in self.required if name not in keys and name != key]
-        return len(keys) + len(missing) < self.most and all(self.order.get(m, last) >= place for m in missing)
-
-    def following(self, keys: dict[str, Any]) -> list[str]:
-        """The known keys that may come after `keys`."""
-        last = len(self.order)
-        missing = {name for name in self.required if name not in keys}
-        first = self.order.get(next(reversed(keys)), last) if keys else 0
-        until = min((self.order.get(name, last) for name in missing), default=last)
-        placed = (key for key in self.known_keys if first <= self.order.get(key, last) <= until)
-        return [
-            key
-            for key in placed
-            if key not in keys and len(keys) + len(missing) - (key in missing) < self.most
-        ]
+    def following(self, keys: dict[str, Any], among: list[str] | None = None) -> list[str]:
+        """The known keys, or those `among`, that may follow `keys` and leave room for the required ones."""
+        order, last = self.order, len(self.order)
+        missing = {name: order.get(name, last) for name in self.required if name not in keys}
+        first = order.get(next(reversed(keys)), last) if keys else 0
+        until = min(missing.values(), default=last)
+        among = self.known_keys if among is None else among
+        in_order = [key for key in among if first <= order.get(key, last) <= until]
+        room = self.most - len(keys) - len(missing)
+        return [key for key in in_order if key not in keys and room + (key in missing) > 0]
 
     def admits(self, value: Any) -> bool:
-        return (
-            isinstance(value, dict)
-            and len(value) <= self.most
-            and all(key in value for key in self.required)
-            and all(node.admits(item) for key, item in value.items() for node in self.nodes_for(key))
-            and self.may_close(value)
-        )
+        fits = isinstance(value, dict) and len(value) <= self.most and all(k in value for k in self.required)
+        return fits and self.admits_members(value) and self.may_close(value)
+
+    def admits_members(self, members: dict[str, Any]) -> bool:
+        return all(node.admits(item) for key, item in members.items() for node in self.nodes_for(key))
 
     def may_close(self, members: dict[str, Any]) -> bool:
         present = all(key in members for key in self.required)
@@ -270,6 +250,7 @@ class Object(Container):
 
 
 Shape: TypeAlias = Literals | Number | String | Array | Object
+_MakeShapes: TypeAlias = Callable[[], Iterable[Shape]]
 
 NULL, BOOLEAN = Literals.of([None]), Literals.of([True, False])
 ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = Number(), String(), Array(), Object()

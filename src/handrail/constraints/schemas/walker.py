@@ -1,7 +1,6 @@
 """A place in a JSON answer. It follows the text byte by byte, and enforces the whole schema."""
 
 import enum
-import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from handrail.constraints import loops
 from handrail.constraints.position import Listing, Measure, Position
 from handrail.constraints.schemas import closing
-from handrail.constraints.schemas.endings import TRIES, Finder, Piece
+from handrail.constraints.schemas.endings import Finder, Piece
 from handrail.constraints.schemas.frames import Frame
 from handrail.constraints.schemas.scalars import NUMBER_BYTES, QUOTE, Scalar
 from handrail.constraints.schemas.shapes import Array, Literals, Object, Shape, String
@@ -87,30 +86,23 @@ class JsonPosition(Position):
     def ending(self, measure: Measure = len) -> bytes | None:
         if self._phase is Phase.DONE:
             return b""
-        frame, scalar, schema = self._frame, self._scalar, self._schema
+        frame, scalar = self._frame, self._scalar
         if frame is None or scalar is None:
-            return schema.search(lambda finder: self._first(finder, measure), measure)
-        if self._phase is Phase.KEY or not frame.blind or schema.checked:
-            # Where the value matters, a search is dear. A short ending that closed the string last time is
-            # quicker to try again.
-            last = (
-                frame.known.get("last") if measure is len and scalar.is_string and not frame.blind else None
-            )
-            if (
-                last
-                and last[0] == QUOTE
-                and len(last) <= 64
-                and (after := self.feed(last))
-                and after.complete
-            ):
+            return self._search(measure)
+        if self._phase is Phase.KEY or not frame.blind or self._schema.checked:
+            # Here each value needs its own search. It is quicker to retry the last ending, if that is short
+            # and starts by closing the string.
+            may_retry = measure is len and scalar.is_string and not frame.blind
+            last = may_retry and frame.known.get("last")
+            if last and last[0] == QUOTE and len(last) <= 64 and (end := self.feed(last)) and end.complete:
                 return last
-            frame.known["last"] = found = schema.search(lambda finder: self._first(finder, measure), measure)
+            frame.known["last"] = found = self._search(measure)
             return found
         # Inside a long string, the same ending serves again and again.
         rests = ((shape, next(scalar.endings(shape, measure), None)) for shape, _ in scalar.live)
         key = measure, *((id(shape), piece and piece.text) for shape, piece in rests)
         if key not in frame.known:
-            frame.known[key] = schema.search(lambda finder: self._first(finder, measure), measure)
+            frame.known[key] = self._search(measure)
         return frame.known[key]
 
     def capped(self, byte: int) -> bool:
@@ -203,9 +195,9 @@ class JsonPosition(Position):
     def _shapes(self) -> Sequence[Shape]:
         """Those that the next value may have."""
         nodes = self._frame.nodes if self._frame else [self._schema.root]
-        return (
-            nodes[0].shapes if len(nodes) == 1 else tuple(dict.fromkeys(s for n in nodes for s in n.shapes))
-        )
+        if len(nodes) == 1:
+            return nodes[0].shapes
+        return tuple(dict.fromkeys(shape for node in nodes for shape in node.shapes))
 
     def _begin_value(self, byte: int) -> "JsonPosition | None":
         schema, frame, shapes = self._schema, self._frame, self._shapes()
@@ -222,9 +214,8 @@ class JsonPosition(Position):
     def _after_scalar(self, scalar: Scalar) -> "JsonPosition | None":
         fits, value = scalar.outcome()
         if self._phase is Phase.VALUE:
-            return self._after_value(
-                self._frame, value, fits, any(isinstance(shape, String) for shape in fits)
-            )
+            free_text = any(isinstance(shape, String) for shape in fits)
+            return self._after_value(self._frame, value, fits, free_text)
         frame = self._frame.with_key(value) if self._frame and fits else None
         return None if frame is None else JsonPosition(self._schema, frame, Phase.VALUE, None, b": ")
 
@@ -232,17 +223,14 @@ class JsonPosition(Position):
         self, parent: Frame | None, value: Any, fits: Sequence[Shape], free_text: bool
     ) -> "JsonPosition | None":
         if parent is None:
-            return (
-                JsonPosition(self._schema, None, Phase.DONE)
-                if fits and self._schema.confirms(value)
-                else None
-            )
+            valid = fits and self._schema.confirms(value)
+            return JsonPosition(self._schema, None, Phase.DONE) if valid else None
         frame = parent.with_value(value, fits, free_text)
         return None if frame is None else JsonPosition(self._schema, frame, Phase.AFTER)
 
-    def _first(self, finder: Finder, measure: Measure) -> bytes | None:
-        pieces = itertools.islice(self._pieces(finder, measure), 4 * TRIES)
-        return next((self._due + text for text, value in pieces if self._schema.confirms(value)), None)
+    def _search(self, measure: Measure) -> bytes | None:
+        text = self._schema.search(self._pieces, measure)
+        return None if text is None else self._due + text
 
     def _pieces(self, finder: Finder, measure: Measure) -> Iterator[Piece]:
         frame, scalar, phase = self._frame, self._scalar, self._phase
@@ -252,6 +240,8 @@ class JsonPosition(Position):
             return finder.examples(self._schema.root)
         if phase is Phase.KEY:
             options = closing.in_key(finder, frame, scalar, measure)
+        elif phase is Phase.VALUE:
+            options = closing.around_value(finder, frame, finder.examples)
         else:
-            options = (closing.before_value if phase is Phase.VALUE else closing.after_member)(finder, frame)
+            options = closing.after_member(finder, frame)
         return closing.outermost(finder, frame.parent, options)
