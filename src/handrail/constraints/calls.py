@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 
 from handrail.constraints.compiler import Compiled, Constraint, compile, compiled_of, read_answer
@@ -36,9 +36,7 @@ def compile_calls(
     plan = _Plan(compiled_of(call), first, form.between.encode() if form.between else None, last, trigger)
     more = f"({lark_literal(plan.between)} call)*" if plan.between else ""
     rules = [f"calls: call {more} {_literal(last)}", f"call: %lark {{\n{plan.call.lark}\n}}"]
-    other = (
-        compiled_of(answer) if answer else compiled_of(compile(Regex("(?s).*" if first else "(?s)([^{].*)?")))
-    )
+    other = compiled_of(answer or compile(Regex("(?s).*" if first else "(?s)([^{].*)?")))
     if required:
         rules.append(f"start: {_literal(first)} calls")
     elif answer or not first:
@@ -157,9 +155,7 @@ class _Glue(Position):
     def fixed_text(self) -> bytes:
         ways = [self._onward, self._plan.last if self._calls else None]
         rests = [way[len(self._typed) :] for way in ways if way is not None and way.startswith(self._typed)]
-        return bytes(
-            same[0] for same in takewhile(lambda each: len(set(each)) == 1, zip(*rests, strict=False))
-        )
+        return commonprefix(rests) or b""  # noqa: RUF071
 
     def pointer(self, wanted: int) -> str:
         return "/tool_calls"

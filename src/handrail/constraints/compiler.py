@@ -131,28 +131,24 @@ def compile(constraint: Any, *, documents: Mapping[str, Any] | None = None) -> C
     if documents is not None and not isinstance(documents, Mapping):
         raise ConstraintError("`documents` maps each URI to its schema.")
     kind = None if isinstance(constraint, dict | bool) else PythonType(constraint)
-    compiled = _schema(_Keyed(Documents(kind.schema if kind else constraint, documents or {})))
+    copied = Documents(kind.schema if kind else constraint, documents or {})
+    compiled = _schema(_SchemaKey(json.dumps([copied.root, copied.others]), copied))
     assert compiled.schema is not None
     return Constraint(compiled, kind.read if kind else compiled.schema.read)
 
 
-class _Keyed:
-    """Documents as a cache key. Their text keeps the order of keys, and tells 1 from true."""
+@dataclass(frozen=True)
+class _SchemaKey:
+    """Compares by JSON text, which keeps the order of keys and tells 1 from true."""
 
-    def __init__(self, documents: Documents) -> None:
-        self.documents, self._text = documents, json.dumps([documents.root, documents.others])
-
-    def __hash__(self) -> int:
-        return hash(self._text)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Keyed) and self._text == other._text
+    text: str
+    documents: Documents = field(compare=False)
 
 
 @lru_cache(maxsize=CACHED_CONSTRAINTS)
 @compiling()
-def _schema(keyed: _Keyed) -> Compiled:
-    schema = Schema(keyed.documents)
+def _schema(key: _SchemaKey) -> Compiled:
+    schema = Schema(key.documents)
     lark = schema.lark
     try:
         ByteMatcher(lark)
@@ -170,14 +166,11 @@ def _schema(keyed: _Keyed) -> Compiled:
 @lru_cache(maxsize=CACHED_CONSTRAINTS)
 @compiling()
 def _text_form(form: Regex | Choice | Grammar) -> Compiled:
+    if isinstance(form, Choice):
+        source = "".join(form.options)
+    else:
+        source = form.pattern if isinstance(form, Regex) else form.source
     try:
-        source = (
-            "".join(form.options)
-            if isinstance(form, Choice)
-            else form.pattern
-            if isinstance(form, Regex)
-            else form.source
-        )
         if len(source.encode()) > MAX_SCHEMA_BYTES:
             raise ConstraintError(f"it is larger than the limit of {MAX_SCHEMA_BYTES} bytes")
         if isinstance(form, Choice):
@@ -187,9 +180,8 @@ def _text_form(form: Regex | Choice | Grammar) -> Compiled:
         ByteMatcher(compiled.lark)
     except (ConstraintError, UnicodeError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else first_line(error)
-        raise ConstraintError(
-            f"The {type(form).__name__.lower()} cannot be used: {reason.rstrip('.')}."
-        ) from None
+        kind = type(form).__name__.lower()
+        raise ConstraintError(f"The {kind} cannot be used: {reason.rstrip('.')}.") from None
     return replace(compiled, form=form)
 
 

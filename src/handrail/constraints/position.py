@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 #: What a piece of an answer costs: its bytes, or its tokens.
 Measure: TypeAlias = Callable[[bytes], int]
@@ -117,8 +117,8 @@ def is_dead_end(position: Position | None) -> bool:
     return position is None or (position.decisive and position.ending() is None)
 
 
-class Wrapped(Position):
-    """Answers as the position inside it does. A subclass says how to step and how to end."""
+class _Outer(Position):
+    """Holds an inner position, and names and lists values as that one does."""
 
     __slots__ = ("inner",)
     inner: Position
@@ -126,6 +126,21 @@ class Wrapped(Position):
     @property
     def decisive(self) -> bool:  # type: ignore[override]
         return self.inner.decisive
+
+    def pointer(self, wanted: int) -> str:
+        return self.inner.pointer(wanted)
+
+    def owner(self, byte: int) -> str:
+        return self.inner.owner(byte)
+
+    def listing(self, most: int) -> Listing | None:
+        return self.inner.listing(most)
+
+
+class Wrapped(_Outer):
+    """Delegates to the inner position. A subclass defines `step` and `ending`."""
+
+    __slots__ = ()
 
     @property
     def complete(self) -> bool:
@@ -144,15 +159,6 @@ class Wrapped(Position):
 
     def capped(self, byte: int) -> bool:
         return self.inner.capped(byte)
-
-    def pointer(self, wanted: int) -> str:
-        return self.inner.pointer(wanted)
-
-    def owner(self, byte: int) -> str:
-        return self.inner.owner(byte)
-
-    def listing(self, most: int) -> Listing | None:
-        return self.inner.listing(most)
 
     def decided_by(self, byte: int) -> list[str]:
         return self.inner.decided_by(byte)
@@ -173,46 +179,27 @@ class Wrapped(Position):
         return self.inner.stalling
 
 
-class Prefixed(Position):
-    """A place before the end of a demanded start. Past that, the inner position stands alone."""
+class Prefixed(_Outer):
+    """Inside a required prefix. `rests` has what is left of each prefix that still matches."""
 
-    __slots__ = ("inner", "rests")
+    __slots__ = ("rests",)
 
     def __init__(self, inner: Position, rests: list[bytes]) -> None:
         self.inner, self.rests = inner, rests
 
-    @classmethod
-    def around(cls, inner: Position, rests: list[bytes]) -> "Self | Position":
-        return inner if b"" in rests else cls(inner, rests)
-
     def step(self, byte: int) -> Position | None:
         rests = [rest[1:] for rest in self.rests if rest[0] == byte]
         inner = self.inner.step(byte) if rests else None
-        return inner and self.around(inner, rests)
+        return inner if inner is None or b"" in rests else Prefixed(inner, rests)
 
     @property
     def complete(self) -> bool:
         return False
 
-    @property
-    def decisive(self) -> bool:  # type: ignore[override]
-        return self.inner.decisive
-
     def ending(self, measure: Measure = len) -> bytes | None:
-        places = [(rest, self.inner.feed(rest)) for rest in self.rests]
-        endings = [
-            rest + end for rest, place in places if place and (end := place.ending(measure)) is not None
-        ]
+        fed = [(rest, self.inner.feed(rest)) for rest in self.rests]
+        endings = [rest + end for rest, after in fed if after and (end := after.ending(measure)) is not None]
         return min(endings, key=measure, default=None)
 
     def forced_bytes(self) -> tuple[bytes, bool]:
         return (self.rests[0], False) if len(self.rests) == 1 else self.inner.forced_bytes()
-
-    def pointer(self, wanted: int) -> str:
-        return self.inner.pointer(wanted)
-
-    def owner(self, byte: int) -> str:
-        return self.inner.owner(byte)
-
-    def listing(self, most: int) -> Listing | None:
-        return self.inner.listing(most)

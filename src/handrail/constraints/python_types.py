@@ -18,6 +18,7 @@ from handrail.constraints.schemas.formats import NAIVE_DATE_TIME
 from handrail.errors import ConstraintError, GenerationError, first_line
 
 _UNSIGNED = "[1-9][0-9]{0,14}"
+_DECIMAL_STRING = {"type": "string", "pattern": r"^[+-]?[0-9]{1,30}(\.[0-9]{1,30})?$"}
 _UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-V[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$"
 _HOST_AND_PATH = r"://([a-z][a-z0-9]*(-[a-z0-9]+)*\.)*[a-z][a-z0-9]*(-[a-z0-9]+)*(:[0-9]{1,4})?([/?#]|$)"
 
@@ -30,9 +31,8 @@ class PythonType:
                 f"not a {type(kind).__name__} value."
             )
         try:
-            self._adapter = (
-                kind if isinstance(kind, pydantic.TypeAdapter) else pydantic.TypeAdapter(_portable(kind))
-            )
+            is_adapter = isinstance(kind, pydantic.TypeAdapter)
+            self._adapter = kind if is_adapter else pydantic.TypeAdapter(_portable(kind))
             self.schema = self._adapter.json_schema(schema_generator=_Tight)
         except Exception as error:  # Users' types run their own code here.
             raise ConstraintError(f"Pydantic has no JSON Schema for this type: {first_line(error)}") from None
@@ -45,9 +45,8 @@ class PythonType:
             where = pointer_of(first["loc"]) or "its root"
             raise GenerationError(f"The type rejects the answer at {where} ({first['type']}).") from error
         except Exception as error:
-            raise GenerationError(
-                f"The type's own code raised {type(error).__name__} on the answer."
-            ) from error
+            name = type(error).__name__
+            raise GenerationError(f"The type's own code raised {name} on the answer.") from error
 
 
 class _Tight(GenerateJsonSchema):
@@ -71,11 +70,8 @@ class _Tight(GenerateJsonSchema):
         found = super().decimal_schema(schema)
         if "anyOf" not in found:
             return found
-        number, places, digits = (
-            dict(found["anyOf"][0]),
-            schema.get("decimal_places"),
-            schema.get("max_digits"),
-        )
+        number = dict(found["anyOf"][0])
+        places, digits = schema.get("decimal_places"), schema.get("max_digits")
         if places is None and digits is None:
             return {"anyOf": [number]} if len(number) > 1 else {"anyOf": [number, _DECIMAL_STRING]}
 
@@ -112,9 +108,8 @@ class _Tight(GenerateJsonSchema):
 
 def _as_keys(key: dict[str, Any]) -> dict[str, Any] | None:
     """A dictionary's keys are strings in JSON, whatever their type."""
-    values = key.get("enum") or (
-        [key["const"]] if "const" in key else [True, False] * (key.get("type") == "boolean")
-    )
+    booleans = [True, False] if key.get("type") == "boolean" else []
+    values = key.get("enum") or ([key["const"]] if "const" in key else booleans)
     if len(key.get("anyOf", ())) == 1 or _DECIMAL_STRING in key.get("anyOf", ()):
         key = key["anyOf"][0]
     low = key.get("minimum", key.get("exclusiveMinimum", -math.inf) + 1)
@@ -166,9 +161,6 @@ def _portable(kind: Any, within: tuple[Any, ...] = ()) -> Any:
         return kind
     generic: Any = typing.Union if origin is types.UnionType else origin
     return generic[changed[0] if len(changed) == 1 else changed]
-
-
-_DECIMAL_STRING = {"type": "string", "pattern": r"^[+-]?[0-9]{1,30}(\.[0-9]{1,30})?$"}
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:

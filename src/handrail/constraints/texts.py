@@ -94,7 +94,6 @@ class PatternPosition(TextPosition):
 
     def ending(self, measure: Measure = len) -> bytes | None:
         first = PLAIN.completions(self._begun, self._language) if self._begun else None
-        endings = itertools.islice(
-            self._language.endings(self._cursor, first), 1 if measure is len else _MEASURED
-        )
+        count = 1 if measure is len else _MEASURED
+        endings = itertools.islice(self._language.endings(self._cursor, first), count)
         return min((ending.encode()[len(self._begun) :] for ending in endings), key=measure, default=None)

@@ -87,12 +87,9 @@ class _Describer:
         if name == "array":
             if depth < 2 and isinstance(first := schema.get("prefixItems"), list):
                 return f"a list of {', then '.join(self._kind(each, depth + 1) for each in first[:8])}"
-            has_items = depth < 2 and isinstance(schema.get("items"), dict)
-            return (
-                f"a list where each item is {self._kind(schema['items'], depth + 1)}"
-                if has_items
-                else "a list"
-            )
+            if depth < 2 and isinstance(schema.get("items"), dict):
+                return f"a list where each item is {self._kind(schema['items'], depth + 1)}"
+            return "a list"
         if name == "object":
             return "an object" + " that has these fields" * bool(schema.get("properties"))
         return _KINDS.get(name, name) + ("" if name == "null" else _bounds(schema))
@@ -106,9 +103,8 @@ class _Describer:
 
     def _note(self, forms: list[dict[str, Any]]) -> str:
         notes = (form.get("description") for form in self._with_items(forms))
-        return next(
-            (f". {' '.join(note.split())}" for note in notes if isinstance(note, str) and note.strip()), ""
-        )
+        words = (note.split() for note in notes if isinstance(note, str))
+        return next((f". {' '.join(each)}" for each in words if each), "")
 
     def _members(self, forms: list[dict[str, Any]], above: tuple[int, ...]) -> Iterator[str]:
         for form in self._with_items(forms):

@@ -82,13 +82,9 @@ class ContextFree:
             return None if None in parts else b"".join(filter(None, parts))
         if isinstance(node, Repeat):
             times, unit = node.least - done, self._shortest.get(node.item)
-            return (
-                b""
-                if times <= 0
-                else None
-                if unit is None or times * len(unit) > MAX_ANSWER_BYTES
-                else unit * times
-            )
+            if times <= 0:
+                return b""
+            return None if unit is None or times * len(unit) > MAX_ANSWER_BYTES else unit * times
         known = [self._shortest[part] for part in self._next(node, 0) if part in self._shortest]
         return b"" if done else min(known, key=len, default=None)
 
@@ -97,15 +93,9 @@ class ContextFree:
             return node.items[done : done + 1]
         if isinstance(node, Repeat):
             return (node.item,) if node.most is None or done < node.most else ()
-        if done:
-            return ()
-        return (
-            node.items
-            if isinstance(node, Either)
-            else (self._rules[node.name],)
-            if isinstance(node, Rule)
-            else ()
-        )
+        if isinstance(node, Either) and not done:
+            return node.items
+        return (self._rules[node.name],) if isinstance(node, Rule) and not done else ()
 
     def _is_done(self, node: Tree, done: int) -> bool:
         if isinstance(node, Repeat):

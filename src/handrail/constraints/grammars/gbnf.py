@@ -31,10 +31,8 @@ def is_gbnf(source: str) -> bool:
 
 def parse(source: str) -> dict[str, Tree]:
     rules = _Reader(source).rules()
-    for name in [
-        "root",
-        *(node.name for body in rules.values() for node in walk(body) if isinstance(node, Rule)),
-    ]:
+    used = (node.name for body in rules.values() for node in walk(body) if isinstance(node, Rule))
+    for name in ["root", *used]:
         if name not in rules:
             raise ConstraintError(f"the rule {name!r} is not defined")
     return rules
@@ -72,8 +70,7 @@ def as_lark(rules: dict[str, Tree]) -> str:
         if isinstance(node, Either):
             return f"({' | '.join(map(written, node.items))})"
         if isinstance(node, Repeat):
-            most = "" if node.most is None else node.most
-            return '""' if node.most == 0 else f"({written(node.item)}){{{node.least},{most}}}"
+            return '""' if node.most == 0 else f"({written(node.item)}){node.quantifier}"
         return lexemes.setdefault(PLAIN.regex(node), f"C{len(lexemes)}")
 
     lines = [f"start: {names['root']}", *(f"{names[name]}: {written(body)}" for name, body in rules.items())]

@@ -23,10 +23,9 @@ MAX_SECONDS = 0.5
 #: After this many searches have failed in one answer, only the cheap guesses are still tried.
 MAX_FAILURES = 8
 
-_ORDER = bytes(
-    dict.fromkeys((")]}>\"';" + string.digits + string.ascii_letters + string.punctuation + "\n ").encode())
-)
-_ORDER += bytes(byte for byte in range(255) if byte not in _ORDER)
+#: Bytes are tried in this order: closing marks first.
+_LIKELY = ")]}>\"';" + string.digits + string.ascii_letters + string.punctuation + "\n "
+_ORDER = bytes(dict.fromkeys([*_LIKELY.encode(), *range(255)]))
 _MARKS = frozenset((string.punctuation + "\n ").encode())
 
 
@@ -57,21 +56,23 @@ class Searcher:
             return None
         mask = self.matcher.allowed()
         for bridge in (b"", *self._bridges.get(mask, ())):
-            if self.matcher.go_to(text + bridge) and (rest := self._rest_of(last)) is not None:
+            if (rest := self._reused(text + bridge, last)) is not None:
                 return bridge + rest
         if self._failures < MAX_FAILURES:
             deadline = time.perf_counter() + MAX_SECONDS
             for bridge in itertools.chain(self._nearest(text), self._walk(text)):
                 if time.perf_counter() > deadline:
                     break
-                if self.matcher.go_to(text + bridge) and (rest := self._rest_of(last)) is not None:
+                if (rest := self._reused(text + bridge, last)) is not None:
                     self._bridges[mask] = sorted([*self._bridges.get(mask, ()), bridge], key=len)[:8]
                     return bridge + rest
         self._failures += 1
         return None
 
-    def _rest_of(self, last: bytes) -> bytes | None:
-        """The shortest end part of the last ending, or earlier ending, that completes the text here."""
+    def _reused(self, text: bytes, last: bytes) -> bytes | None:
+        """The shortest suffix of the last ending, or whole recent ending, that completes `text`."""
+        if not self.matcher.go_to(text):
+            return None
         if self.matcher.is_accepting:
             return b""
         allowed = self.matcher.allowed()
@@ -107,9 +108,8 @@ class Searcher:
         allowed = self._learn(self.matcher.allowed())
         options = [byte for byte in _ORDER if allowed[byte]]
         if len(options) > 12:
-            options = sorted(
-                {self._classes[byte]: byte for byte in reversed(options)}.values(), key=_ORDER.index
-            )
+            first_of_class = {self._classes[byte]: byte for byte in reversed(options)}
+            options = sorted(first_of_class.values(), key=_ORDER.index)
         steps: dict[object, tuple[bytes, bytes]] = {}
         for byte in options:
             if self.matcher.go_to(text + bytes([byte])):
@@ -125,9 +125,8 @@ class Searcher:
         if mask not in self._masks:
             self._masks.add(mask)
             numbers: dict[tuple[int, int], int] = {}
-            self._classes = [
-                numbers.setdefault(pair, len(numbers)) for pair in zip(self._classes, mask, strict=False)
-            ]
+            pairs = zip(self._classes, mask, strict=False)
+            self._classes = [numbers.setdefault(pair, len(numbers)) for pair in pairs]
         return mask
 
 

@@ -18,7 +18,6 @@ from handrail.constraints.patterns.tree import (
     Look,
     Repeat,
     Sequence,
-    Start,
     Tree,
     walk,
 )
@@ -64,7 +63,7 @@ class Automaton:
         for start in self._starts:
             self._classes.append(changes[start] ^ (self._classes[-1] if self._classes else 0))
         self._states: dict[tuple[_Threads, tuple[int, ...] | None], State] = {}
-        self.start = self._state(frozenset({(((tree, 0),), frozenset())}), None)
+        self.start = self._state(_threads_for(tree), None)
 
     def runs(self, low: int, high: int) -> Iterator[tuple[int, int, int]]:
         """(first, last, class) for the stretches of characters from `low` to `high`."""
@@ -141,9 +140,9 @@ class Automaton:
                     count = min(done + 1, node.least) if node.most is None else done + 1
                     stacks.append((*rest, (node, count), (node.item, 0)))
             elif isinstance(node, Look) and node.behind is None:
-                looks |= {(node.positive, frozenset({(((ANYTHING, 0), (node.item, 0)), frozenset())}))}
+                looks |= {(node.positive, _threads_for(ANYTHING, node.item))}
                 stacks.append(rest)
-            elif before is None if isinstance(node, Start) else self._looks_back(node, before or ()):
+            elif self._looks_back(node, before or ()) if isinstance(node, Look) else before is None:
                 stacks.append(rest)
             for thread in ((stack, looks) for stack in stacks):
                 if thread not in seen:
@@ -152,26 +151,27 @@ class Automaton:
             if len(seen) > MAX_THREADS:
                 raise ConstraintError(f"the pattern can go on in more than {MAX_THREADS} ways at once")
 
-    def _looks_back(self, look: Tree, before: tuple[int, ...]) -> bool:
-        assert isinstance(look, Look) and look.behind is not None  # noqa: PT018
+    def _looks_back(self, look: Look, before: tuple[int, ...]) -> bool:
+        assert look.behind is not None
         if (start := len(before) - look.behind) < 0:
             return not look.positive
-        threads: _Threads = frozenset({(((look.item, 0),), frozenset())})
+        threads = _threads_for(look.item)
         for n in range(start, len(before)):
             threads = self._advance(threads, before[:n] or None, before[n])
         return self._accepts(threads, before or None) == look.positive
 
 
+def _threads_for(*stack: Tree) -> _Threads:
+    """One thread, which matches the last of these nodes first."""
+    return frozenset({(tuple((node, 0) for node in stack), frozenset())})
+
+
 def _shortest(threads: _Threads) -> int:
-    return min(
-        max(
-            [
-                sum(_left(*frame) for frame in stack),
-                *(_shortest(inner) for positive, inner in looks if positive),
-            ]
-        )
-        for stack, looks in threads
-    )
+    bounds = []
+    for stack, looks in threads:
+        ahead = [_shortest(inner) for positive, inner in looks if positive]
+        bounds.append(max([sum(_left(*frame) for frame in stack), *ahead]))
+    return min(bounds)
 
 
 def _left(node: Tree, done: int) -> int:

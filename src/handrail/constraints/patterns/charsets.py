@@ -43,9 +43,13 @@ def matching(character_class: str) -> Ranges:
     return union((run.start(), run.end() - 1) for run in re.finditer(f"(?:{character_class})+", _all()))
 
 
+def escaped(ranges: Ranges) -> str:
+    """The inside of a character class for Python's `re`."""
+    return "".join(f"\\U{low:08x}-\\U{high:08x}" for low, high in ranges)
+
+
 def ignoring_case(ranges: Ranges, flags: int) -> Ranges:
-    listed = "".join(f"\\U{low:08x}-\\U{high:08x}" for low, high in ranges)
-    return union(ranges + of("".join(re.findall(f"[{listed}]", _cased(), flags)))) if ranges else ranges
+    return ranges and union(ranges + of("".join(re.findall(f"[{escaped(ranges)}]", _cased(), flags))))
 
 
 def general_category(name: str) -> Ranges:

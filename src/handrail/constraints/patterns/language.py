@@ -6,7 +6,7 @@ import math
 import string
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from handrail.constraints.patterns.automaton import Automaton, State
 from handrail.constraints.patterns.tree import Tree
@@ -19,6 +19,8 @@ MAX_ANSWER_BYTES = 200_000
 # Among characters that cost the same, these are written first.
 _PREFERRED = string.ascii_lowercase + string.digits + string.ascii_uppercase + "-_. " + string.punctuation
 _EVERY = (0, 0x10FFFF)
+#: A node of the search: a DFA state, and how many more characters the minimum length needs.
+_Key: TypeAlias = tuple[State, int]
 
 
 class Cursor(NamedTuple):
@@ -46,8 +48,8 @@ class Language:
         self._automaton = Automaton(tree)
         self._spell, self._least, self._most = spell, least, most
         self._choices: dict[tuple[int, int], list[tuple[str, int]]] = {}
-        #: (state, characters still needed) -> (a shortest ending that passes through it, and from where).
-        self._known: dict[tuple[State, int], tuple[str | None, int]] = {}
+        #: For each node solved, a text and the offset in it at which the node's shortest ending starts.
+        self._known: dict[_Key, tuple[str | None, int]] = {}
         self.start = Cursor(self._automaton.start, 0)
 
     def step(self, cursor: Cursor, char: str) -> Cursor | None:
@@ -66,10 +68,8 @@ class Language:
         if span not in self._choices:
             best: dict[int, tuple[int, int, str]] = {}
             for low, high, kind in self._automaton.runs(*span):
-                preferred = (
-                    next((c for c in _PREFERRED if low <= ord(c) <= high), None) if low < 128 else None
-                )
-                for char in (preferred,) if preferred else {chr(low), chr(min(high, max(low, 10)))}:
+                preferred = [c for c in _PREFERRED if low <= ord(c) <= high] if low < 128 else []
+                for char in preferred[:1] or {chr(low), chr(min(high, max(low, 10)))}:
                     rank = len(self._spell(char)), _PREFERRED.find(char) % 1000, char
                     best[kind] = min(best.get(kind, rank), rank)
             self._choices[span] = [(char, cost) for cost, _, char in sorted(best.values())]
@@ -77,11 +77,7 @@ class Language:
 
     def endings(self, cursor: Cursor, first: list[str] | None = None) -> Iterator[str]:
         """A shortest ending, then other short ones. Each starts with one of `first`, if that is given."""
-        starts = (
-            [("", cursor)]
-            if first is None
-            else [(c, after) for c in first if (after := self.step(cursor, c))]
-        )
+        starts = [("", cursor)] if first is None else [(c, at) for c in first if (at := self.step(cursor, c))]
         found = [(text, at, text + end) for text, at in starts if (end := self.shortest(at)) is not None]
         queue = deque(sorted(found, key=lambda entry: len(self._spell(entry[2]))))
         yield from (seen := dict.fromkeys(ending for _, _, ending in queue))
@@ -112,7 +108,7 @@ class Language:
         if len(self._known) > MAX_ANSWER_BYTES:
             self._known = {}
         start, order = (state, needed), itertools.count()
-        came_from: dict[tuple[State, int], tuple[tuple[State, int], str]] = {}
+        came_from: dict[_Key, tuple[_Key, str]] = {}
         heap = [(0, 0, 0, 0, start, start, "")]
         limit = MAX_SEARCH + 2 * max(needed, state.shortest)
         while heap and len(came_from) < limit:
@@ -132,13 +128,7 @@ class Language:
             self._known[start] = None, 0
         return None, 0
 
-    def _remember(
-        self,
-        came_from: dict[tuple[State, int], tuple[tuple[State, int], str]],
-        start: tuple[State, int],
-        here: tuple[State, int],
-        keep: bool,
-    ) -> str:
+    def _remember(self, came_from: dict[_Key, tuple[_Key, str]], start: _Key, here: _Key, keep: bool) -> str:
         path = []
         while here != start:
             here, char = came_from[here]

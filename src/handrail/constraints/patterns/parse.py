@@ -30,17 +30,9 @@ _ASCII = {
     "w": ((48, 57), (65, 90), (95, 95), (97, 122)),
     "s": charsets.of(" \t\n\r\f\v"),
 }
-_COMMON_SPACE = charsets.union(
-    [*_ASCII["s"], (0x2000, 0x200A), *charsets.of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000")]
-)
-_CATEGORY_NAMES = {
-    "Letter": "L",
-    "Number": "N",
-    "Mark": "M",
-    "Punctuation": "P",
-    "Symbol": "S",
-    "digit": "Nd",
-}
+_UNICODE_SPACE = charsets.of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000")
+_COMMON_SPACE = charsets.union([*_ASCII["s"], (0x2000, 0x200A), *_UNICODE_SPACE])
+_CATEGORIES = {"Letter": "L", "Number": "N", "Mark": "M", "Punctuation": "P", "Symbol": "S", "digit": "Nd"}
 _STRICT_PIECE = re.compile(r"\\[pPu]\{[^}]*\}|\\.|\{[0-9]+(?:,[0-9]*)?\}|\{,[0-9]+\}|.", re.DOTALL)
 _ECMA_PIECE = re.compile(r"\\[pPu]\{[^}]*\}|\\[pP][A-Z]|\\c[A-Za-z]|\\.|\[\^?\]|\(\?<(?![=!])|.", re.DOTALL)
 
@@ -116,9 +108,8 @@ def _characters(op: str, value: Any, flags: int, reading: Reading) -> Ranges:
     members = [(kind.name, member) for kind, member in value] if op == "IN" else [("LITERAL", value)]
     negated = op == "NOT_LITERAL" or members[0][0] == "NEGATE"
     reading = _OPPOSITE[reading] if negated else reading
-    ranges = charsets.union(
-        m if kind == "RANGE" else (m, m) for kind, m in members if kind in ("RANGE", "LITERAL")
-    )
+    spans = (m if kind == "RANGE" else (m, m) for kind, m in members if kind in ("RANGE", "LITERAL"))
+    ranges = charsets.union(spans)
     if flags & re.IGNORECASE:
         ranges = charsets.ignoring_case(ranges, flags & (re.IGNORECASE | re.ASCII))
     for name in (member.name for kind, member in members if kind == "CATEGORY"):
@@ -156,12 +147,10 @@ def _from_ecma(pattern: str) -> str:
     for piece in _ECMA_PIECE.findall(pattern):
         if piece[:2] in ("\\p", "\\P"):
             name = piece[2:].strip("{}")
-            if not (ranges := charsets.general_category(_CATEGORY_NAMES.get(name, name) or "?")):
+            if not (ranges := charsets.general_category(_CATEGORIES.get(name, name) or "?")):
                 raise ConstraintError(f"{piece} is not supported; general categories such as \\p{{Lu}} are")
-            ranges = ranges if piece[1] == "p" else charsets.complement(ranges)
-            piece = ("{}" if in_class else "[{}]").format(
-                "".join(f"\\U{a:08x}-\\U{b:08x}" for a, b in ranges)
-            )
+            listed = charsets.escaped(ranges if piece[1] == "p" else charsets.complement(ranges))
+            piece = listed if in_class else f"[{listed}]"
         elif piece.startswith("\\u{"):
             piece = f"\\U{piece[3:-1]:0>8}"
         elif piece.startswith("\\c") and len(piece) == 3:

@@ -44,7 +44,7 @@ class Spelling:
         if isinstance(tree, Either):
             return f"(?:{'|'.join(map(self.regex, tree.items))})"
         if isinstance(tree, Repeat):
-            return f"(?:{self.regex(tree.item)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
+            return f"(?:{self.regex(tree.item)}){tree.quantifier}"
         return ""
 
     def _class(self, ranges: charsets.Ranges) -> str:

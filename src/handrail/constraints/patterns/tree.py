@@ -50,6 +50,10 @@ class Repeat:
     def shortest(self) -> int:
         return self.least * self.item.shortest
 
+    @property
+    def quantifier(self) -> str:
+        return f"{{{self.least},{'' if self.most is None else self.most}}}"
+
 
 @dataclass(frozen=True, eq=False)
 class Look:
