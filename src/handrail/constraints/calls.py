@@ -19,7 +19,9 @@ _LOOP_CALLS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
+class _Format:
+    """The constraint of one call, and a `CallForm`'s delimiters as bytes."""
+
     call: Compiled
     first: bytes
     between: bytes | None
@@ -33,9 +35,9 @@ def compile_calls(
     """`tools` maps names to schemas. Unless a call is `required`, `answer` or free text will also do."""
     call = _call_constraint(tools, form.key)
     first, last, trigger = form.first.encode(), form.last.encode(), form.trigger.encode()
-    plan = _Plan(compiled_of(call), first, form.between.encode() if form.between else None, last, trigger)
-    more = f"({lark_literal(plan.between)} call)*" if plan.between else ""
-    rules = [f"calls: call {more} {_literal(last)}", f"call: %lark {{\n{plan.call.lark}\n}}"]
+    fmt = _Format(compiled_of(call), first, form.between.encode() if form.between else None, last, trigger)
+    more = f"({lark_literal(fmt.between)} call)*" if fmt.between else ""
+    rules = [f"calls: call {more} {_literal(last)}", f"call: %lark {{\n{fmt.call.lark}\n}}"]
     other = compiled_of(answer or compile(Regex("(?s).*" if first else "(?s)([^{].*)?")))
     if required:
         rules.append(f"start: {_literal(first)} calls")
@@ -47,8 +49,8 @@ def compile_calls(
 
     def start() -> Position:
         if required:
-            return _Glue.opening(plan)
-        return _Either(plan, other.start()) if answer or not first else _Text(plan, other.start())
+            return _Delimiter.opening(fmt)
+        return _AnswerOrCalls(fmt, other.start()) if answer or not first else _Text(fmt, other.start())
 
     def read(text: str) -> str:
         content, calls = split_calls(text, form, anywhere=answer is None)
@@ -58,7 +60,7 @@ def compile_calls(
             read_answer(answer, content)
         return text
 
-    parts = (plan.call,) if required else (plan.call, other)
+    parts = (fmt.call,) if required else (fmt.call, other)
     return Constraint(Compiled.joined("\n".join(rules), start, parts), read)
 
 
@@ -84,28 +86,28 @@ def _literal(text: bytes) -> str:
 
 
 class _Call(Wrapped):
-    """`earlier` has the text of each call before this one."""
+    """Inside one call's JSON. `earlier` has the text of each call before it."""
 
-    __slots__ = ("_earlier", "_plan", "_text")
+    __slots__ = ("_earlier", "_fmt", "_text")
 
-    def __init__(self, plan: _Plan, inner: Position, earlier: tuple[bytes, ...], text: bytes = b"") -> None:
-        self._plan, self.inner, self._earlier, self._text = plan, inner, earlier, text
+    def __init__(self, fmt: _Format, inner: Position, earlier: tuple[bytes, ...], text: bytes = b"") -> None:
+        self._fmt, self.inner, self._earlier, self._text = fmt, inner, earlier, text
 
     def step(self, byte: int) -> Position | None:
         if (inner := self.inner.step(byte)) is None:
             return None
         text = self._text + bytes([byte])
         if inner.complete:
-            return _Glue(self._plan, (*self._earlier, text))
-        return _Call(self._plan, inner, self._earlier, text)
+            return _Delimiter(self._fmt, (*self._earlier, text))
+        return _Call(self._fmt, inner, self._earlier, text)
 
     def ending(self, measure: Measure = len) -> bytes | None:
         rest = self.inner.ending(measure)
-        return None if rest is None else rest + self._plan.last
+        return None if rest is None else rest + self._fmt.last
 
     @property
     def settled(self) -> bool:
-        """A further call is better left out than finished with another name or value."""
+        """A later call is better rolled back than finished with another name or value."""
         return self.inner.settled and not self._earlier
 
     def pointer(self, wanted: int) -> str:
@@ -121,39 +123,39 @@ class _Call(Wrapped):
         return f"/tool_calls/{len(self._earlier)}{pointer}"
 
 
-class _Glue(Position):
+class _Delimiter(Position):
     """In the fixed text before, between or after calls."""
 
-    __slots__ = ("_calls", "_plan", "_typed")
+    __slots__ = ("_calls", "_fmt", "_typed")
 
-    def __init__(self, plan: _Plan, calls: tuple[bytes, ...], typed: bytes = b"") -> None:
-        self._plan, self._calls, self._typed = plan, calls, typed
+    def __init__(self, fmt: _Format, calls: tuple[bytes, ...], typed: bytes = b"") -> None:
+        self._fmt, self._calls, self._typed = fmt, calls, typed
 
     @classmethod
-    def opening(cls, plan: _Plan, typed: bytes = b"") -> Position:
-        return _Call(plan, plan.call.start(), ()) if typed == plan.first else cls(plan, (), typed)
+    def opening(cls, fmt: _Format, typed: bytes = b"") -> Position:
+        return _Call(fmt, fmt.call.start(), ()) if typed == fmt.first else cls(fmt, (), typed)
 
     def step(self, byte: int) -> Position | None:
-        plan, typed = self._plan, self._typed + bytes([byte])
-        if typed == (onward := self._onward):
-            return _Call(plan, plan.call.start(), self._calls)
-        fits = (onward or b"").startswith(typed) or (self._calls and plan.last.startswith(typed))
-        return _Glue(plan, self._calls, typed) if fits else None
+        fmt, typed = self._fmt, self._typed + bytes([byte])
+        if typed == (onward := self._before_call):
+            return _Call(fmt, fmt.call.start(), self._calls)
+        fits = (onward or b"").startswith(typed) or (self._calls and fmt.last.startswith(typed))
+        return _Delimiter(fmt, self._calls, typed) if fits else None
 
     @property
     def complete(self) -> bool:
-        return bool(self._calls) and self._typed == self._plan.last
+        return bool(self._calls) and self._typed == self._fmt.last
 
     def ending(self, measure: Measure = len) -> bytes | None:
-        plan, at = self._plan, len(self._typed)
-        if not self._leads_on:
-            return plan.last[at:]
-        rest = _Call(plan, plan.call.start(), ()).ending(measure)
-        return None if rest is None else (self._onward or b"")[at:] + rest
+        fmt, at = self._fmt, len(self._typed)
+        if not self._expects_call:
+            return fmt.last[at:]
+        rest = _Call(fmt, fmt.call.start(), ()).ending(measure)
+        return None if rest is None else (self._before_call or b"")[at:] + rest
 
     @property
     def fixed_text(self) -> bytes:
-        ways = [self._onward, self._plan.last if self._calls else None]
+        ways = [self._before_call, self._fmt.last if self._calls else None]
         rests = [way[len(self._typed) :] for way in ways if way is not None and way.startswith(self._typed)]
         return commonprefix(rests) or b""  # noqa: RUF071
 
@@ -161,31 +163,31 @@ class _Glue(Position):
         return "/tool_calls"
 
     def breaks_before(self, byte: int) -> bool:
-        return not self._leads_on
+        return not self._expects_call
 
     @property
     def looping(self) -> bool:
-        return self._leads_on and self._calls[-_LOOP_CALLS:] == self._calls[-1:] * _LOOP_CALLS != ()
+        return self._expects_call and self._calls[-_LOOP_CALLS:] == self._calls[-1:] * _LOOP_CALLS != ()
 
     @property
-    def _onward(self) -> bytes | None:
-        return self._plan.between if self._calls else self._plan.first
+    def _before_call(self) -> bytes | None:
+        return self._fmt.between if self._calls else self._fmt.first
 
     @property
-    def _leads_on(self) -> bool:
-        return not (self._calls and self._plan.last.startswith(self._typed))
+    def _expects_call(self) -> bool:
+        return not (self._calls and self._fmt.last.startswith(self._typed))
 
 
-class _Either(Wrapped):
+class _AnswerOrCalls(Wrapped):
     """At the start, where the first byte decides between an answer and calls."""
 
-    __slots__ = ("_plan",)
+    __slots__ = ("_fmt",)
 
-    def __init__(self, plan: _Plan, inner: Position) -> None:
-        self._plan, self.inner = plan, inner
+    def __init__(self, fmt: _Format, inner: Position) -> None:
+        self._fmt, self.inner = fmt, inner
 
     def step(self, byte: int) -> Position | None:
-        return _Glue.opening(self._plan).step(byte) or self.inner.step(byte)
+        return _Delimiter.opening(self._fmt).step(byte) or self.inner.step(byte)
 
     def ending(self, measure: Measure = len) -> bytes | None:
         return self.inner.ending(measure)
@@ -194,16 +196,16 @@ class _Either(Wrapped):
 class _Text(Position):
     """Free text, until the trigger. `_inner` keeps it to whole characters."""
 
-    __slots__ = ("_inner", "_plan", "_tail")
+    __slots__ = ("_fmt", "_inner", "_tail")
 
-    def __init__(self, plan: _Plan, inner: Position, tail: bytes = b"") -> None:
-        self._plan, self._inner, self._tail = plan, inner, tail
+    def __init__(self, fmt: _Format, inner: Position, tail: bytes = b"") -> None:
+        self._fmt, self._inner, self._tail = fmt, inner, tail
 
     def step(self, byte: int) -> Position | None:
-        plan = self._plan
-        if (tail := (self._tail + bytes([byte]))[-len(plan.trigger) :]) == plan.trigger:
-            return _Glue.opening(plan, tail)
-        return (inner := self._inner.step(byte)) and _Text(plan, inner, tail)
+        fmt = self._fmt
+        if (tail := (self._tail + bytes([byte]))[-len(fmt.trigger) :]) == fmt.trigger:
+            return _Delimiter.opening(fmt, tail)
+        return (inner := self._inner.step(byte)) and _Text(fmt, inner, tail)
 
     @property
     def complete(self) -> bool:

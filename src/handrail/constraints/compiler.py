@@ -1,4 +1,4 @@
-"""`compile`: any kind of constraint, as a grammar, a starting place and a way to read the answer."""
+"""Compiling any constraint to a Lark grammar, a start position and a reader of answers."""
 
 import json
 import threading
@@ -31,12 +31,12 @@ T = TypeVar("T")
 
 #: How many compiled constraints are kept, most recently used first.
 CACHED_CONSTRAINTS = 256
-#: A Lark grammar that dictates this many bytes from its start is taken to have no end.
+#: A Lark grammar that forces this many bytes from its start is taken to have no end.
 MAX_FORCED_START = 8192
 
 
 class _Locks:
-    """Several as one. They are always taken in the same order."""
+    """Takes several locks, always in the same order, which rules out deadlock."""
 
     def __init__(self, locks: list[Lock]) -> None:
         self._locks = sorted(locks, key=id)
@@ -55,7 +55,7 @@ class Compiled:
     lark: str
     start: Callable[[], Position]
     schema: Schema | None = None
-    #: Held while any of its positions is used, because they share what they have worked out.
+    #: Held while any of its positions is used, because they share caches.
     lock: Lock = field(default_factory=threading.RLock)
     parts: tuple["Compiled", ...] = ()
     form: Regex | Choice | Grammar | None = None
@@ -77,7 +77,7 @@ class Compiled:
         return self.is_json or any(part.is_json for part in self.parts)
 
     def replay(self, data: bytes) -> tuple[int, Position, bool]:
-        """How many of the bytes decoding could write, the place after those, and whether it may end there."""
+        """How many of the bytes decoding could write, the position after those, and if it may end there."""
         matcher = ByteMatcher(self.lark)
         matcher.go_to(data)
         with self.lock:
@@ -193,10 +193,10 @@ def _choice(choice: Choice) -> Compiled:
 
 def _regular(tree: Tree) -> Compiled:
     language = Language(tree, PLAIN.spell)
-    return _followed(language, _whole_text(f"/(?:{PLAIN.regex(tree)})/", language.accepts(language.start)))
+    return _recognised(language, _whole_text(f"/(?:{PLAIN.regex(tree)})/", language.accepts(language.start)))
 
 
-def _followed(language: Recogniser, lark: str) -> Compiled:
+def _recognised(language: Recogniser, lark: str) -> Compiled:
     if language.shortest(language.start) is None:
         raise ConstraintError(f"no text of at most {MAX_ANSWER_BYTES} bytes was found that matches it")
     return Compiled(lark, lambda: PatternPosition(language, language.start))
@@ -228,4 +228,4 @@ def _grammar(source: str) -> Compiled:
         return _lark(source)
     rules = gbnf.parse(source)
     tree = gbnf.as_regular(rules)
-    return _regular(tree) if tree else _followed(ContextFree(rules), gbnf.as_lark(rules))
+    return _regular(tree) if tree else _recognised(ContextFree(rules), gbnf.as_lark(rules))

@@ -12,9 +12,9 @@ MAX_FIELDS = 64
 _WHOLE = "urn:handrail:whole"
 
 
-@lru_cache(maxsize=4)  # Each of a question's samples asks.
+@lru_cache(maxsize=4)  # Called once for each sample of a question.
 def field_constraints(constraint: Constraint[Any]) -> list[Constraint[Any]]:
-    """For each named field, an object with only that one. None at all if there is nothing to split."""
+    """For each named field, an object with only that one. Empty if there is nothing to split."""
     if (schema := compiled_of(constraint).schema) is None or not schema.allows_objects:
         return []
     documents, path = schema.documents, list[str]()

@@ -1,4 +1,4 @@
-"""Telling a loop from honest repetition."""
+"""Loop detection: whether a text or a list ends in too many copies of one unit."""
 
 from collections.abc import Hashable, Sequence
 
@@ -8,11 +8,11 @@ _WORDLESS_SPAN = 300  # Zeros and rules of dashes are often meant.
 _LONGEST_UNIT = 400
 #: The most whitespace in a row.
 MAX_WHITESPACE = 64
-#: As much of a text as the tests below look at.
+#: Only this many last characters are examined.
 TAIL = 3 * _LONGEST_UNIT
 
 # A list loops once a cycle has gone round four times and filled this many items, or bytes. Numbers,
-# booleans and enums repeat honestly in any table, so they get far more rope than free text.
+# booleans and enums repeat in any table, so they get a far higher limit than free text.
 _TEXT_ITEMS, _TEXT_BYTES, PLAIN_ITEMS = 40, 1200, 400
 _LONGEST_CYCLE = 16
 

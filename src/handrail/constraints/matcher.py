@@ -1,7 +1,6 @@
-"""llguidance's matcher, made to raise.
+"""llguidance's matcher, with its errors raised as exceptions.
 
-After an error, llguidance allows only the end of the text, which looks like success. So every step here
-is checked.
+After an error, llguidance allows only the end of the text, which looks like success.
 """
 
 import copy
@@ -35,7 +34,7 @@ class _Checked:
             raise ConstraintError(f"it has {rules} rules, and the limit is {MAX_RULES}")
         grammar = llguidance.LLMatcher.grammar_from_lark(lark)
         build = partial(llguidance.LLMatcher, tokenizer, grammar, log_level=0, limits=_LIMITS)
-        self._inner = build() if rules <= _FEW_RULES else _on_a_stack(build, rules * _STACK_BYTES_PER_RULE)
+        self._inner = build() if rules <= _FEW_RULES else _with_stack(build, rules * _STACK_BYTES_PER_RULE)
         if self._inner.is_error():
             raise ConstraintError(first_line(self._inner.get_error()))
 
@@ -51,7 +50,7 @@ class _Checked:
 
 
 class Matcher(_Checked):
-    """Where an answer's tokens stand in its grammar."""
+    """Matches a grammar over a model's tokens."""
 
     def allows(self, token: int) -> bool:
         allowed = self._inner.validate_tokens([token]) == 1
@@ -74,7 +73,7 @@ class Matcher(_Checked):
         return tokens
 
     def after(self, tokens: list[int]) -> "Matcher":
-        """A copy that has gone on by these tokens."""
+        """A copy that has consumed these tokens."""
         other = copy.copy(self)
         other._inner = self._inner.deep_copy()
         other._inner.consume_tokens(tokens)
@@ -95,7 +94,7 @@ class Matcher(_Checked):
 
 
 class ByteMatcher(_Checked):
-    """The same grammar over single bytes. It needs no model."""
+    """Matches a grammar over single bytes. It needs no model."""
 
     def __init__(self, lark: str) -> None:
         super().__init__(lark, _byte_tokenizer())
@@ -106,7 +105,7 @@ class ByteMatcher(_Checked):
         return len(self._text)
 
     def go_to(self, text: bytes) -> bool:
-        """Go to the end of `text`, or as far into it as is legal, and say whether that is all of it."""
+        """Move to the longest legal prefix of `text`, and say whether that is all of it."""
         shared = min(len(text), len(self._text))
         while not text.startswith(self._text[:shared]):
             shared -= 1
@@ -126,7 +125,7 @@ class ByteMatcher(_Checked):
         return mask[:255] + b"\0" + bytes([self.is_accepting])
 
     def forced_bytes(self) -> bytes:
-        """Go on for as long as only one byte is possible. Bounded, because that can be for ever."""
+        """Consume bytes while only one is possible. Bounded, because a grammar can force them for ever."""
         start = len(self._text)
         while self.length - start < 256 and (allowed := self.allowed()).count(0) == 256 and not allowed[256]:
             self.go_to(self._text + bytes([256 - len(allowed[:256].lstrip(b"\0"))]))
@@ -136,7 +135,7 @@ class ByteMatcher(_Checked):
         return self._inner.validate_tokens([*rest, self._tokenizer.eos_token]) > len(rest)
 
 
-def _on_a_stack(build: Callable[[], llguidance.LLMatcher], size: int) -> llguidance.LLMatcher:
+def _with_stack(build: Callable[[], llguidance.LLMatcher], size: int) -> llguidance.LLMatcher:
     with ThreadPoolExecutor(1) as pool:
         with _STACK_SIZE:
             usual = threading.stack_size((8 << 20) + size)

@@ -1,17 +1,17 @@
-"""Points in a long compilation at which the caller can make it wait, or give it up."""
+"""Cooperative checkpoints, at which a caller can pause or cancel a long compilation."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-#: A caller sets it. It may block, or raise.
+#: Called at each checkpoint. It may block, or raise.
 PACER: ContextVar[Callable[[], None] | None] = ContextVar("pacer", default=None)
 _ACTIVE: ContextVar[Callable[[], None] | None] = ContextVar("active pacer", default=None)
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """The same code also runs later, under a lock that the engine needs. There it must never wait."""
+    """Enable checkpoints. Decoding passes them too, but holds a lock and so must never wait."""
     before = _ACTIVE.set(PACER.get())
     try:
         yield

@@ -1,4 +1,4 @@
-"""A place in an answer, whatever the kind of constraint."""
+"""Positions: immutable parser states, with one interface for every kind of constraint."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,7 +15,7 @@ class Listing(NamedTuple):
 
     texts: list[bytes]
     is_json: bool
-    #: Punctuation that comes before the value, or else how many of its bytes are written.
+    #: `due` is punctuation that must precede the value. `begun` counts the value's bytes already written.
     due: bytes = b""
     begun: int = 0
 
@@ -24,15 +24,15 @@ class Listing(NamedTuple):
 
 
 class Position:
-    """Immutable, so that going back costs nothing. This base class is a place in free text."""
+    """Immutable, so that rollback costs nothing. This base class is a position in free text."""
 
     __slots__ = ()
 
-    #: Whether a missing ending means that the answer must not get here. If not, it is only unknown.
+    #: Whether no `ending` means a dead end. If False, it only means that the search found none.
     decisive = True
 
     def step(self, byte: int) -> "Position | None":
-        """The place after one more byte, or None if that byte is not allowed."""
+        """The position after one more byte, or None if that byte is not allowed."""
         return self
 
     def feed(self, data: bytes) -> "Position | None":
@@ -48,7 +48,7 @@ class Position:
 
     @property
     def finished(self) -> bool:
-        """It is known that nothing can follow. False is always safe."""
+        """Nothing can follow. False is always safe."""
         return False
 
     def ending(self, measure: Measure = len) -> bytes | None:
@@ -56,20 +56,20 @@ class Position:
         return b""
 
     def forced_bytes(self) -> tuple[bytes, bool]:
-        """Bytes that must come next and that the matcher does not know of, and whether they are the last."""
+        """Forced bytes that the matcher does not report, and whether the answer ends with them."""
         return b"", False
 
     @property
     def fixed_text(self) -> bytes:
-        """Text of the model's own template that must come next. In it, markup is written as its token."""
+        """Forced text from the chat template. Markup in it is written as special tokens."""
         return b""
 
     def capped(self, byte: int) -> bool:
-        """Whether a refusal of this byte is down to a limit of ours, and not to the constraint."""
+        """Whether this byte is refused by a limit of Handrail's, and not by the constraint."""
         return False
 
     def pointer(self, wanted: int) -> str:
-        """The JSON Pointer of the value that loses out if the byte `wanted` is refused here."""
+        """The JSON Pointer of the value that is changed if the byte `wanted` is refused here."""
         return ""
 
     def owner(self, byte: int) -> str:
@@ -77,7 +77,7 @@ class Position:
         return ""
 
     def listing(self, most: int) -> Listing | None:
-        """If the value that is next, or under way, is one of at most so many."""
+        """The spellings of the next or current value, if they are a fixed list of at most `most`."""
         return None
 
     def decided_by(self, byte: int) -> list[str]:
@@ -90,7 +90,7 @@ class Position:
 
     @property
     def settled(self) -> bool:
-        """The value in progress is one of a fixed list, so finishing it is better than going back."""
+        """The value in progress is one of a fixed list, so finishing it is better than a rollback."""
         return False
 
     @property

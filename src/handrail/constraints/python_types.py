@@ -60,7 +60,7 @@ class _Tight(GenerateJsonSchema):
         return _closed(super().typed_dict_schema(schema))
 
     def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
-        """A tag with a default is optional in its class, but the union cannot do without it."""
+        """A tag with a default is optional in its class, but the union requires it."""
         found = super().tagged_union_schema(schema)
         tag = found.get("discriminator", {}).get("propertyName")
         return {**found, "required": [tag]} if tag else found
@@ -103,7 +103,7 @@ class _Tight(GenerateJsonSchema):
     def datetime_schema(self, schema: Any) -> dict[str, Any]:
         naive = schema.get("tz_constraint") == "naive"
         found = {"type": "string", "pattern": NAIVE_DATE_TIME} if naive else super().datetime_schema(schema)
-        return _within_dates(found, schema, margin_days=2)  # Whatever the time and its zone.
+        return _within_dates(found, schema, margin_days=2)  # The margin covers any time and zone.
 
 
 def _as_keys(key: dict[str, Any]) -> dict[str, Any] | None:

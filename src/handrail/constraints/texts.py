@@ -1,4 +1,4 @@
-"""Places in answers that are plain text: a choice, or a match of a pattern or of GBNF."""
+"""Positions in plain text: bisection for a choice, a recogniser for a pattern or GBNF."""
 
 import bisect
 import itertools
@@ -14,7 +14,7 @@ _MEASURED = 64
 
 
 def starting_with(options: Sequence[bytes], start: bytes) -> range:
-    """Where the options that start so lie in a sorted list."""
+    """The indices of the sorted options that begin with `start`."""
     first = bisect.bisect_left(options, start)
     return range(first, bisect.bisect_right(options, start, first, key=lambda option: option[: len(start)]))
 
@@ -57,7 +57,7 @@ class ChoicePosition(Position):
 
 
 class TextPosition(Position):
-    """What patterns and grammars have in common. `tail` is the last part of the text, or all of it."""
+    """Detects word breaks and loops in `tail`, which is the end of the text or all of it."""
 
     __slots__ = ("tail",)
     tail: bytes

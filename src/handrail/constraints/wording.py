@@ -47,7 +47,7 @@ class _Describer:
     def _forms(self, schema: Any) -> list[dict[str, Any]]:
         """The schema, with those that it refers to or offers as alternatives."""
         forms = [schema] if isinstance(schema, dict) else []
-        for form in islice(forms, _MOST_OPTIONS):  # It grows.
+        for form in islice(forms, _MOST_OPTIONS):  # The loop appends to `forms`.
             parts = [each for key in ("allOf", "anyOf", "oneOf") for each in _as_list(form.get(key))]
             for part in (self._target(form.get("$ref")), *parts):
                 if isinstance(part, dict) and all(part is not known for known in forms[:_MOST_OPTIONS]):
@@ -67,7 +67,7 @@ class _Describer:
         return " or ".join(sorted(kinds, key=lambda kind: kind == "null")) or "any value"
 
     def _kinds(self, schema: Any, depth: int, fuel: Iterator[int]) -> list[str]:
-        """Of rules that all hold, the narrowest speaks: a list of options, then alternatives, then a type."""
+        """Describe only the narrowest rule: a list of options, else alternatives, else a type."""
         if not isinstance(schema, dict) or next(fuel, None) is None:
             return []
         if "enum" in schema or "const" in schema:

@@ -1,4 +1,4 @@
-"""An Earley recogniser over a grammar's trees, which also knows the shortest ending at every place."""
+"""An Earley recogniser over a grammar's trees, which also knows the shortest ending of every prefix."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,7 +14,7 @@ _Item: TypeAlias = tuple[Tree, int, "Column"]
 
 
 class Column:
-    """All that is known after some text. It never changes once it is filled."""
+    """The Earley set after some text. It never changes once it is filled."""
 
     def __init__(self) -> None:
         #: For each node that may begin here, the items that wait for it.
@@ -25,7 +25,7 @@ class Column:
 
 
 class ContextFree:
-    """Offers what `Language` does, for a recursive grammar."""
+    """A `Recogniser` for a recursive grammar."""
 
     def __init__(self, rules: dict[str, Tree]) -> None:
         self._rules, self._top = rules, Rule("root")
@@ -115,7 +115,7 @@ class ContextFree:
             found: list[_Item] = []
             if self._is_done(node, done):
                 column.accepting |= node is self._top
-                if origin is not column:  # What is empty has been stepped over, below.
+                if origin is not column:  # Nullable parts are skipped when predicted, below.
                     found += map(self._advanced, origin.waiting.get(node, ()))
             for part in (part for part in self._next(node, done) if part in self._shortest):
                 column.waiting.setdefault(part, []).append(item)
@@ -138,7 +138,7 @@ class ContextFree:
             if (rest := self._rest(node, done + 1)) is not None
         ]
         changed = True
-        while changed:  # An item may have begun in this very column.
+        while changed:  # To a fixed point, as an item may have begun in this column.
             changed = False
             for part, rest, node, origin in ways:
                 if (beyond := b"" if node is self._top else origin.after.get(node)) is not None:

@@ -1,4 +1,4 @@
-"""GBNF, as llama.cpp reads it.
+"""A recursive-descent parser for llama.cpp's GBNF.
 
 llama.cpp matches characters, while llguidance's lexer is greedy and never backs up: as one lexeme, `[0-9]+`
 would swallow the last digit of `[0-9]+ "0"`. So a grammar becomes one regular expression if it can, and
@@ -39,7 +39,7 @@ def parse(source: str) -> dict[str, Tree]:
 
 
 def as_regular(rules: dict[str, Tree]) -> Tree | None:
-    """The grammar with every rule written in place; None if it is recursive, or would be too large."""
+    """The grammar with every rule inlined; None if it is recursive, or would be too large."""
     room = _MAX_INLINED_NODES
 
     def inline(node: Tree, within: tuple[str, ...]) -> Tree:

@@ -1,7 +1,7 @@
 """Endings for Lark grammars, found by trying bytes on llguidance's matcher.
 
-The matcher does not show its state, so places are told apart by their masks. After one token, the
-ending is usually the last one, or part of it, with a few bytes in front. Those few are searched for.
+The matcher hides its state, so positions are told apart by their masks. After one more token, the ending
+is usually a suffix of the last one with a few bytes in front. Only that *lead* is searched for.
 """
 
 import heapq
@@ -16,11 +16,11 @@ from handrail.constraints.position import Measure, Position
 from handrail.constraints.texts import TextPosition
 from handrail.errors import GenerationError
 
-#: One search tries this many places, nearest first, and then walks on for at most this many bytes.
-MAX_PLACES = 120
+#: One search tries this many leads breadth first, and then extends one greedily up to this many bytes.
+MAX_LEADS = 120
 MAX_WALK_BYTES = 1500
 MAX_SECONDS = 0.5
-#: After this many searches have failed in one answer, only the cheap guesses are still tried.
+#: After this many searches have failed in one answer, only cached leads are tried.
 MAX_FAILURES = 8
 
 #: Bytes are tried in this order: closing marks first.
@@ -30,14 +30,14 @@ _MARKS = frozenset((string.punctuation + "\n ").encode())
 
 
 class Searcher:
-    """Serves one answer, and learns from it."""
+    """Finds endings for one answer, and caches what worked."""
 
     def __init__(self, matcher: ByteMatcher) -> None:
         self.matcher = matcher
         self._failures = 0
         self._recent: list[bytes] = []
-        #: By mask: what was put in front of the last ending, at other places that looked the same.
-        self._bridges: dict[bytes, list[bytes]] = {}
+        #: The leads that worked, by the mask of the position where they did.
+        self._leads: dict[bytes, list[bytes]] = {}
         #: Bytes with the same number have never been told apart by a mask.
         self._classes = [byte if byte in _MARKS else 256 for byte in range(256)]
         self._masks: set[bytes] = set()
@@ -45,7 +45,7 @@ class Searcher:
     def ending(self, text: bytes, last: bytes | None) -> bytes | None:
         try:
             found = self._ending(text, last or b"")
-        except GenerationError:  # The grammar cannot go back, or is too ambiguous to follow.
+        except GenerationError:  # The grammar allows no rollback, or is too ambiguous to follow.
             return None
         if found:
             self._recent = [found, *(each for each in self._recent if each != found)][:16]
@@ -55,17 +55,17 @@ class Searcher:
         if not self.matcher.go_to(text):
             return None
         mask = self.matcher.allowed()
-        for bridge in (b"", *self._bridges.get(mask, ())):
-            if (rest := self._reused(text + bridge, last)) is not None:
-                return bridge + rest
+        for lead in (b"", *self._leads.get(mask, ())):
+            if (rest := self._reused(text + lead, last)) is not None:
+                return lead + rest
         if self._failures < MAX_FAILURES:
             deadline = time.perf_counter() + MAX_SECONDS
-            for bridge in itertools.chain(self._nearest(text), self._walk(text)):
+            for lead in itertools.chain(self._nearest(text), self._walk(text)):
                 if time.perf_counter() > deadline:
                     break
-                if (rest := self._reused(text + bridge, last)) is not None:
-                    self._bridges[mask] = sorted([*self._bridges.get(mask, ()), bridge], key=len)[:8]
-                    return bridge + rest
+                if (rest := self._reused(text + lead, last)) is not None:
+                    self._leads[mask] = sorted([*self._leads.get(mask, ()), lead], key=len)[:8]
+                    return lead + rest
         self._failures += 1
         return None
 
@@ -81,31 +81,31 @@ class Searcher:
         return next(filter(self.matcher.completed_by, ordered), None)
 
     def _nearest(self, text: bytes) -> Iterator[bytes]:
-        """Breadth first, but a step waits for longer the more often it has led to the same mask."""
+        """Breadth first, with a penalty for each time that a step has led to the same mask."""
         heap, met = [(0, 0, 0, b"")], Counter[tuple[bytes, bytes]]()
         order = itertools.count()
-        for _ in range(MAX_PLACES):
+        for _ in range(MAX_LEADS):
             if not heap:
                 return
-            bridge = heapq.heappop(heap)[3]
-            yield bridge
-            for step, mask in self._steps(text + bridge):
-                length = len(bridge) + len(step)
-                heapq.heappush(heap, (met[mask, step] * 4 + length, length, next(order), bridge + step))
+            lead = heapq.heappop(heap)[3]
+            yield lead
+            for step, mask in self._steps(text + lead):
+                length = len(lead) + len(step)
+                heapq.heappush(heap, (met[mask, step] * 4 + length, length, next(order), lead + step))
                 met[mask, step] += 1
 
     def _walk(self, text: bytes) -> Iterator[bytes]:
-        """For long endings: never turn back, and take the short step that has been taken least."""
-        bridge, taken, here = b"", Counter[tuple[bytes, bytes]](), b""
-        while len(bridge) < MAX_WALK_BYTES and (steps := self._steps(text + bridge)):
+        """For long endings: greedily take the short step that has been taken least."""
+        lead, taken, here = b"", Counter[tuple[bytes, bytes]](), b""
+        while len(lead) < MAX_WALK_BYTES and (steps := self._steps(text + lead)):
             step, here = min(steps, key=lambda s: (s[1] == here, taken[s] * len(s[0]), len(s[0])))
             taken[step, here] += 1
-            yield (bridge := bridge + step)
+            yield (lead := lead + step)
 
     def _steps(self, text: bytes) -> list[tuple[bytes, bytes]]:
-        """(a byte and those that it forces, the mask after them), for each that seems to differ."""
+        """The distinct next steps, as (a byte and the bytes that it forces, the mask after them)."""
         self.matcher.go_to(text)
-        allowed = self._learn(self.matcher.allowed())
+        allowed = self._refine_classes(self.matcher.allowed())
         options = [byte for byte in _ORDER if allowed[byte]]
         if len(options) > 12:
             first_of_class = {self._classes[byte]: byte for byte in reversed(options)}
@@ -115,13 +115,13 @@ class Searcher:
             if self.matcher.go_to(text + bytes([byte])):
                 step = bytes([byte]) + self.matcher.forced_bytes()
                 if self.matcher.go_to(text + step):
-                    mask = self._learn(self.matcher.allowed())
-                    # Brackets that open and close can look alike, so only plain bytes stand for each other.
+                    mask = self._refine_classes(self.matcher.allowed())
+                    # Opening and closing brackets can give equal masks, so only plain bytes are merged.
                     plain = len(step) == 1 and (mask == allowed or byte not in _MARKS or len(options) > 12)
                     steps.setdefault((mask, step.isspace()) if plain else step, (step, mask))
         return list(steps.values())
 
-    def _learn(self, mask: bytes) -> bytes:
+    def _refine_classes(self, mask: bytes) -> bytes:
         if mask not in self._masks:
             self._masks.add(mask)
             numbers: dict[tuple[int, int], int] = {}
@@ -131,7 +131,7 @@ class Searcher:
 
 
 class GrammarPosition(TextPosition):
-    """The tokens' own matcher decides what is legal, so stepping here only keeps the text."""
+    """The token matcher decides what is legal, so stepping here only keeps the text."""
 
     __slots__ = ("_found", "_last", "_searcher")
     decisive = False

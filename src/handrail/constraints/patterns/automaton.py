@@ -1,6 +1,6 @@
-"""A DFA that is built as it is walked, for trees with lookarounds.
+"""A lazy DFA, by subset construction, for patterns with lookarounds.
 
-A *thread* is one way to go on: a stack of (node, progress) frames, and the lookaheads that are still
+A *thread* is an NFA state: a stack of (node, progress) frames, and the lookaheads that are still
 undecided, each with threads of its own. A state is a set of threads.
 """
 
@@ -50,7 +50,7 @@ class Automaton:
 
     def __init__(self, tree: Tree) -> None:
         nodes = [*walk(tree), ANY]
-        self._memory = sum(node.behind or 0 for node in nodes if isinstance(node, Look))
+        self._behind = sum(node.behind or 0 for node in nodes if isinstance(node, Look))
         bits = {ranges: 1 << n for n, ranges in enumerate({n.ranges for n in nodes if isinstance(n, Chars)})}
         self._bit: dict[Tree, int] = {node: bits[node.ranges] for node in nodes if isinstance(node, Chars)}
         changes: dict[int, int] = defaultdict(int, {0: 0, 0xD800: 0, 0xE000: 0, 0x110000: 0})
@@ -75,7 +75,7 @@ class Automaton:
         kind = self._classes[bisect.bisect(self._starts, ord(char)) - 1]
         if kind not in state.following:
             threads = self._advance(state.threads, state.before, kind)
-            before = (*(state.before or ()), kind)[-self._memory - 1 :] if self._memory else ()
+            before = (*(state.before or ()), kind)[-self._behind - 1 :] if self._behind else ()
             state.following[kind] = self._state(threads, before) if threads else None
         return state.following[kind]
 
@@ -119,7 +119,7 @@ class Automaton:
         return frozenset({_UNIVERSAL} if _UNIVERSAL in advanced else advanced)
 
     def _expand(self, threads: _Threads, before: tuple[int, ...] | None) -> Iterator[_Thread]:
-        """Follow threads until each has a character on top of its stack, or an empty stack."""
+        """The epsilon closure: threads that have a character on top of its stack, or an empty stack."""
         pace()
         todo, seen = list(threads), set(threads)
         while todo:

@@ -1,4 +1,4 @@
-"""A set of strings, given by a pattern and bounds on the length, and the endings of a string in it."""
+"""Regular languages with length bounds, and A* search for a string's shortest ending."""
 
 import heapq
 import itertools
@@ -44,7 +44,7 @@ class Language:
     def __init__(
         self, tree: Tree, spell: Callable[[str], bytes], least: int = 0, most: float = math.inf
     ) -> None:
-        """`spell` gives the bytes that a text takes in an answer. Endings are shortest in those."""
+        """`spell` encodes a text as it stands in an answer. Endings are shortest in those bytes."""
         self._automaton = Automaton(tree)
         self._spell, self._least, self._most = spell, least, most
         self._choices: dict[tuple[int, int], list[tuple[str, int]]] = {}
@@ -99,7 +99,7 @@ class Language:
         if max(key[1], cursor.state.shortest) > min(room, MAX_ANSWER_BYTES):
             return None
         text, offset = self._known.get(key) or self._search(*key, math.inf)
-        if text is not None and len(text) - offset > room:  # More bytes may make fewer characters.
+        if text is not None and len(text) - offset > room:  # A costlier ending may have fewer characters.
             text, offset = self._search(*key, room)
         return None if text is None else text[offset:]
 

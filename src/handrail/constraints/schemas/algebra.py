@@ -28,19 +28,19 @@ from handrail.constraints.schemas.shapes import (
 
 T = TypeVar("T")
 
-#: Past this many arrays and objects in one node, further alternatives become checks at the close.
+#: Past this many arrays and objects in one node, further alternatives are deferred to `Container.also`.
 MAX_SHAPES = 12
-#: A difference that needs more pieces than this becomes a check too.
+#: A difference of more pieces than this is deferred to `Container.unless`.
 _MAX_PIECES = 6
 
 
 class Algebra:
-    """Equal combinations give the same node, so that recursive schemas stay finite."""
+    """Nodes are interned, so that recursive schemas stay finite."""
 
     def __init__(self, spend: Callable[[], None]) -> None:
         self._spend = spend
         self._nodes: dict[object, Node] = {}
-        self._peeks = 0
+        self._probe_depth = 0
 
     def all_of(self, nodes: Iterable[Node]) -> Node:
         parts = _joined(*(node.parts for node in nodes if node is not ANY))
@@ -70,7 +70,7 @@ class Algebra:
     def value_of(self, shape: Object, key: str) -> Node:
         if (node := shape.value_nodes.get(key)) is None:
             node = self.all_of(shape.nodes_for(key))
-            if key in shape.order:  # Not keys that answers make up, of which there is no end.
+            if key in shape.order:  # Caching invented keys would grow without bound.
                 shape.value_nodes[key] = node
         return node
 
@@ -91,7 +91,7 @@ class Algebra:
         return [(keys, values) for keys, values in found if values.shapes and keys.shapes]
 
     def offending_keys(self, shape: Object) -> Node:
-        """Keys that an object can use to break one of the shape's rules for keys that it does not name."""
+        """The keys that can violate one of the shape's rules for unnamed keys."""
         found = [self.negation(names) for names in shape.names]
         for members in shape.members:
             found += [self._matching(pattern) for pattern, node in members.patterns if node is not ANY]
@@ -128,7 +128,7 @@ class Algebra:
         return shapes
 
     def both(self, a: Shape, b: Shape) -> Shape | None:
-        """None where it is plain that no value fits both."""
+        """The intersection, or None if a quick test shows it to be empty."""
         if isinstance(a, Literals) or isinstance(b, Literals):
             listed, other = (a, b) if isinstance(a, Literals) else (b, a)
             integer = isinstance(other, Number) and other.integer
@@ -151,7 +151,7 @@ class Algebra:
         return self._both_objects(a, b)
 
     def pieces(self, a: Shape, b: Shape) -> tuple[list[Shape], bool]:
-        """Parts of `a` that each break one rule of `b`, and whether they make up all that does."""
+        """Parts of `a` that each violate one rule of `b`, and whether they cover the whole difference."""
         breaches, whole = self._breaches(a, b)
         return [piece for breach in breaches if (piece := self.both(a, breach)) is not None], whole
 
@@ -187,15 +187,15 @@ class Algebra:
 
     def _plainly_empty(self, node: Node) -> bool:
         """Looks two levels down at most, which tells tagged alternatives apart."""
-        if self._peeks > 1:
+        if self._probe_depth > 1:
             return node is NOTHING
-        self._peeks += 1
+        self._probe_depth += 1
         try:
             return not node.shapes
         except CycleError:
             return False
         finally:
-            self._peeks -= 1
+            self._probe_depth -= 1
 
     def _without(self, a: Shape, b: Shape, eager: bool) -> Iterator[Shape]:
         if isinstance(a, Literals):
@@ -254,7 +254,7 @@ class Algebra:
                 yield Array(contains=(each._replace(least=int(each.most) + 1, most=math.inf),))
 
     def _breach(self, ours: Node, theirs: Node) -> Node | None:
-        """The values that `theirs` refuses, unless `ours` plainly has none of them."""
+        """The negation of `theirs`, or None if `ours` plainly implies `theirs`."""
         implied = theirs is ANY or ours is NOTHING or set(theirs.parts) <= set(ours.parts)
         return None if implied else self.negation(theirs)
 
@@ -269,7 +269,7 @@ def with_member(key: str, node: Node) -> Object:
 
 
 def _unannotated(shape: Shape) -> Shape:
-    """What a negated schema evaluated does not count, however often it is negated."""
+    """`unevaluated*` ignores what is evaluated under a negation, even a double one."""
     if isinstance(shape, Object):
         return replace(shape, members=tuple(replace(members, evaluates=False) for members in shape.members))
     return replace(shape, evaluated=0, evaluated_by=()) if isinstance(shape, Array) else shape

@@ -52,9 +52,9 @@ def in_key(finder: Finder, frame: Frame, begun: Scalar | None, measure: Measure)
 
     def pieces(shape: Object) -> Iterator[Piece]:
         known = [key for key in shape.following(frame.given) if spelled(key).startswith(raw)]
-        # A key that is required anyway costs nothing extra, so no other can beat it, unless it fails.
+        # A required key costs nothing extra, so it is tried first.
         required = [key for key in known if key in shape.required][:1]
-        if required and not (shape.also or shape.unless) and not begun and frame.blind:
+        if required and not (shape.also or shape.unless) and not begun and frame.ignores_value:
             yield from with_key(shape, required[0])
         keys = [*known, *finder.next_keys(shape, frame.given, values)]
         yield from finder.merged([with_key(shape, key) for key in keys])
@@ -73,10 +73,10 @@ def _after(
     misses = 0.0
     for child in values(node):
         if not frame.takes(shape, child.value):
-            misses += 1 / (1 + len(frame.given))  # Each earlier item may be in the way once.
+            misses += 1 / (1 + len(frame.given))  # Each earlier item may rule out one candidate.
         else:
             rests = finder.closings(shape, frame.joined(child.value))
-            misses += TRIES + 1 if frame.blind else 1
+            misses += TRIES + 1 if frame.ignores_value else 1
             for rest in itertools.islice(rests, TRIES):
                 yield Piece(child.text + rest.text, rest.value)
         if misses > TRIES:
@@ -84,7 +84,7 @@ def _after(
 
 
 def _replayable(pieces: Iterator[Piece]) -> Callable[[], Iterator[Piece]]:
-    """Several shapes of the container around may ask for the same candidates."""
+    """Cache an iterator, because several shapes of the parent may read it."""
     seen: list[Piece] = []
 
     def replay() -> Iterator[Piece]:

@@ -35,7 +35,7 @@ def pointer_keys(pointer: str) -> list[str]:
 
 class Documents:
     def __init__(self, schema: Any, others: Mapping[str, Any]) -> None:
-        #: By `id`, where each object stands. One in another document has that document's URI in front.
+        #: By `id`, each object's JSON Pointer. In another document, it starts with that document's URI.
         self.pointers: dict[int, str] = {}
         #: All keys that occur anywhere, to skip work for keywords that do not.
         self.keys: set[str] = set()
@@ -59,10 +59,10 @@ class Documents:
         return referencing.Registry(retrieve=_bundled).with_resources(resources)  # type: ignore[call-arg]
 
     def validator(self) -> jsonschema_rs.Validator:
-        """A second opinion, by another implementation."""
+        """An independent implementation, to check answers against."""
 
         def supplied(uri: str) -> Any:
-            # The lowering has resolved every reference that counts, so any other may mean anything.
+            # The lowering has resolved every reference in use, so an unknown one may allow anything.
             return self._strict.get(uri, self._strict.get(uri.removeprefix("json-schema:///"), {}))
 
         root = self._strict[""]
@@ -103,7 +103,7 @@ class Documents:
         raise fault("malformed", pointer, f"this {type(value).__name__} is not a JSON value of finite size")
 
     def _allow_null(self, schema: dict[str, Any]) -> None:
-        """OpenAPI's `nullable`, in standard words."""
+        """Rewrite OpenAPI's `nullable` in standard keywords."""
         if schema.get("nullable") is not True:
             return
         kinds = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type")

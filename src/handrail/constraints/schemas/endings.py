@@ -1,7 +1,7 @@
-"""The cheapest ways to write a value, or to finish one that is begun.
+"""Bounded search for the cheapest ways to write a value, or to finish one that is begun.
 
-For most shapes the first candidate is the cheapest there is. Where a container has rules about its
-whole value (`uniqueItems`, `contains`, negations), candidates are tried in turn, within a bound.
+For most shapes the first candidate is the cheapest. Where a container has rules about its whole value
+(`uniqueItems`, `contains`, negations), candidates are tried in turn.
 """
 
 import heapq
@@ -30,9 +30,9 @@ from handrail.constraints.schemas.shapes import (
 )
 from handrail.constraints.texts import cheapest_first
 
-#: Candidates that are tried in a row for one place, before it is given up.
+#: After this many candidates for one value fail, the search gives it up.
 TRIES = 12
-#: So many checks in a row are split into cases that are all compared. Further ones are settled greedily.
+#: To this depth of case splits, all cases are compared by cost. Deeper ones are chosen greedily.
 _COMPARED_SPLITS = 2
 
 
@@ -54,7 +54,7 @@ class Finder:
         self._algebra, self._spend = algebra, spend
         self._measure = measure
         self._best: dict[Node, Piece | None] = {}
-        # While a recursive node is being solved: the best so far of each node on the way.
+        # While a recursive node is being solved: the best value so far of each node visited.
         self._guesses: dict[Node, Piece | None] | None = None
         self._visited: set[Node] = set()
         self._open: set[Node] = set()
@@ -62,7 +62,7 @@ class Finder:
         self._varying: list[Node] = []
 
     def cost(self, text: bytes) -> int:
-        """In its likely surroundings, because a tokenizer merges a value with them."""
+        """Tokens are counted between a space and a comma, which a tokenizer merges with the value."""
         return len(text) if self._measure is len else self._measure(b" %b," % text)
 
     def merged(self, sources: Sequence[Iterator[Piece]]) -> Iterator[Piece]:
@@ -77,7 +77,7 @@ class Finder:
             return self._improve(node, self._guesses)
         guesses = self._guesses = {}
         try:
-            while True:  # A node that refers to itself gets cheaper with each round, until it settles.
+            while True:  # A recursive node gets cheaper with each round, to a fixed point.
                 before, self._visited, self._open, self._circular = dict(guesses), set(), set(), False
                 self._improve(node, guesses)
                 if not self._circular or before == guesses:
@@ -107,9 +107,9 @@ class Finder:
                 yield piece
 
     def closings(self, shape: Array | Object, given: Any, splits: int = 0) -> Iterator[Piece]:
-        """Ways to finish a container that has the members `given`, up to and with its bracket.
+        """Ways to finish a container that has the members `given`, including its bracket.
 
-        If the plainest one fails a check, the shape is split into cases over that check.
+        If the minimal one fails a check of `also` or `unless`, the shape is split into cases over that check.
         """
         self._spend()
         if (added := self._needed(shape, given)) is None:
@@ -256,7 +256,7 @@ class Finder:
         return sorted(members, key=lambda member: self.cost(spelled(member[0]) + member[2].text))
 
     def _variants(self, shape: Array | Object, given: Any, added: list[_Added]) -> Iterator[list[_Added]]:
-        """Other finishes, each one change away: another value somewhere, or one more member."""
+        """Variants of `added` with one change: another value somewhere, or one more member."""
 
         def changed(members: list[_Added], at: int, skip: int) -> Iterator[list[_Added]]:
             key, node, _ = members[at]
@@ -283,24 +283,24 @@ class Finder:
         if node := next((node for node in shape.also if not node.admits(failed)), None):
             rest = replace(shape, also=tuple(other for other in shape.also if other is not node))
             cases = (self._algebra.both(rest, other) for other in node.shapes)
-        elif hit := next((other for other in shape.unless if other.admits(failed)), None):
-            rest = replace(shape, unless=tuple(other for other in shape.unless if other is not hit))
-            if isinstance(shape, Object) and isinstance(rest, Object) and isinstance(hit, Object):
-                named = Members(dict.fromkeys(self._offenders(shape, hit, given), ANY), evaluates=False)
+        elif matched := next((other for other in shape.unless if other.admits(failed)), None):
+            rest = replace(shape, unless=tuple(other for other in shape.unless if other is not matched))
+            if isinstance(shape, Object) and isinstance(rest, Object) and isinstance(matched, Object):
+                named = Members(dict.fromkeys(self._split_keys(shape, matched, given), ANY), evaluates=False)
                 rest = replace(rest, members=(*rest.members, named))
-            cases = self._algebra.pieces(rest, hit)[0]
+            cases = self._algebra.pieces(rest, matched)[0]
         fitting: list[Any] = [c for c in cases if isinstance(c, Array | Object) and c.admits_members(given)]
         if isinstance(shape, Array):
             return fitting
         return [replace(case, listed=tuple(shape.order), demanded=()) for case in fitting]
 
-    def _offenders(self, shape: Object, hit: Object, given: dict[str, Any]) -> Iterator[str]:
-        """Keys to name, so that the cases can speak of them: some that break `hit`, or all checks at once."""
+    def _split_keys(self, shape: Object, matched: Object, given: dict[str, Any]) -> Iterator[str]:
+        """Keys to split cases over: those given, and new ones that violate `matched` or all of `unless`."""
         algebra = self._algebra
         every = [algebra.offending_keys(other) for other in shape.unless if isinstance(other, Object)]
         yield from given
         for names, _ in algebra.unknown_members(shape):
-            for wanted in (every, [algebra.offending_keys(hit)]):
+            for wanted in (every, [algebra.offending_keys(matched)]):
                 keys = (piece.value for piece in self.examples(algebra.all_of([names, *wanted])))
                 yield from itertools.islice((key for key in keys if key not in given), 1)
 

@@ -1,4 +1,4 @@
-"""The arrays and objects that are open at some place in an answer."""
+"""The parser's stack: one immutable frame for each open array or object."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -22,12 +22,12 @@ class Frame:
     given: Any
     #: In an object, the key whose value comes next.
     key: str | None = None
-    #: In an array, what the loop guard knows of its last items.
+    #: In an array, its last items, as `loops.list_loops` takes them.
     history: tuple[tuple[Hashable, int, bool], ...] = ()
     #: Whether any member so far holds free text.
     free_text: bool = False
-    #: Endings already found from here, by what the open child still needs.
-    known: dict[Hashable, bytes | None] = field(default_factory=dict)
+    #: Cached endings of the answer, keyed by the endings of the open scalar.
+    endings: dict[Hashable, bytes | None] = field(default_factory=dict)
 
     @property
     def is_array(self) -> bool:
@@ -47,7 +47,7 @@ class Frame:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """What each shape wants of the next value."""
+        """For each shape, the node that the next value must fit."""
         if self.is_array:
             return [shape.item(len(self.given)) for shape in self.shapes]
         return [self.algebra.value_of(shape, self.key or "") for shape in self.shapes]
@@ -59,17 +59,17 @@ class Frame:
         return [Literals.of(known), *dict.fromkeys(each for names in unknown for each in names.shapes)]
 
     @cached_property
-    def blind(self) -> bool:
+    def ignores_value(self) -> bool:
         """Whether the ending from here depends only on the shapes of the next value, and not on the value."""
         plain = not any(
             shape.also or shape.unless or (self.is_array and (shape.unique or shape.contains))
             for shape in self.shapes
         )
-        return plain and (self.parent is None or self.parent.blind)
+        return plain and (self.parent is None or self.parent.ignores_value)
 
     @cached_property
     def looping(self) -> bool:
-        """A list with `maxItems` ends by itself, and repetition below `minItems` is demanded."""
+        """A list with `maxItems` ends by itself, and repetition below `minItems` is required."""
         if not self.history or any(shape.most < float("inf") for shape in self.shapes):
             return False
         spare = len(self.given) - min(shape.least for shape in self.shapes)

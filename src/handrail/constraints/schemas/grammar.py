@@ -21,7 +21,7 @@ _MAX_LISTED_INTEGERS = 100
 
 
 def lark_for(root: Node, algebra: Algebra, *, patterns: bool = True) -> str:
-    """Also forces every node that an answer can reach, so faults in a schema show now."""
+    """Also lowers every reachable node, so a schema's faults show at compile time."""
     return _Writer(algebra, patterns).write(root)
 
 

@@ -1,4 +1,4 @@
-"""The keywords that speak of one type, as that type's shape."""
+"""Lowering each type's own keywords to a shape of that type."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping

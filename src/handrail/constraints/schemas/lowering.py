@@ -1,4 +1,4 @@
-"""From a schema to nodes: references, and the keywords that combine schemas."""
+"""Lowering a schema to lazy nodes: references, and the keywords that combine schemas."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class Lowering:
         self._nodes: dict[tuple[int, tuple[str, ...]], Node] = {}
         self._dynamic = not documents.keys.isdisjoint(_REFERENCES[1:])
         self.tracks_evaluation = not documents.keys.isdisjoint(("unevaluatedItems", "unevaluatedProperties"))
-        #: By `id`: the schemas that were lowered, each with its keywords that count.
+        #: By `id`: the schemas that were lowered, each with its asserted keywords.
         self.lowered: dict[int, Keywords] = {}
         resolver = None
         if not documents.keys.isdisjoint(_REFERENCES):
@@ -41,15 +41,15 @@ class Lowering:
         self.root = self._node(documents.root, resolver, documents.draft)
 
     def shapes(self) -> Iterator[Shape]:
-        """Of the schemas that have been lowered."""
+        """The shapes that have been computed so far."""
         return (shape for node in list(self._nodes.values()) for shape in vars(node).get("shapes", ()))
 
     def _node(self, schema: Any, resolver: Any, draft: Draft) -> Node:
         if isinstance(schema, bool) or drafts.KEYWORDS.isdisjoint(schema):
             return NOTHING if schema is False else ANY
-        # A dynamic reference means what the outermost resources on the way to it say.
-        way = [uri for uri, _ in resolver.dynamic_scope()] if self._dynamic else []
-        key = id(schema), tuple(dict.fromkeys(reversed(way)))
+        # A dynamic reference resolves by its dynamic scope, so that is part of the key.
+        scope = [uri for uri, _ in resolver.dynamic_scope()] if self._dynamic else []
+        key = id(schema), tuple(dict.fromkeys(reversed(scope)))
         if key not in self._nodes:
             pointer = self._documents.pointers.get(id(schema), "")
             self._nodes[key] = Node(pointer, partial(self._lower, schema, resolver, draft, pointer))
@@ -88,7 +88,7 @@ class Lowering:
                 else:
                     shapes = self._algebra.intersect(shapes, factor)
         shapes = self._algebra.intersect(early, shapes)
-        # These take away, and taking away is cheapest from what is known most exactly.
+        # These subtract, which is cheapest last, when the shapes are narrowest.
         if "oneOf" in schema:
             shapes = self._one_of(shapes, schema, child)
         if "not" in schema:

@@ -1,4 +1,4 @@
-"""Numbers: which are valid, and how a begun one can end."""
+"""Numeric bounds in exact fractions, and the shortest endings of a partial number."""
 
 import itertools
 import math
@@ -36,16 +36,17 @@ class Number:
         return isinstance(value, int | float) and not isinstance(value, bool) and self._holds(exact(value))
 
     def read(self, text: str) -> int | float | None:
-        """The value of a whole number's text, if it is valid both as written and as parsed."""
+        """The value of a complete number's text, if it is valid both as written and as parsed."""
         if not text[-1:].isdigit() or not self.may_begin(text):
             return None
         value = int(text) if text.lstrip("-").isdigit() else float(text)
         if isinstance(value, float) and not math.isfinite(value):
             return None
-        return value if self._free or (self._holds(Fraction(text)) and self._holds(exact(value))) else None
+        valid = self._unbounded or (self._holds(Fraction(text)) and self._holds(exact(value)))
+        return value if valid else None
 
     def may_begin(self, text: str) -> bool:
-        """By its form alone."""
+        """Whether a number can start with `text`, by syntax and digit limits alone."""
         if begun := _BEGUN.fullmatch(text):
             fits = len(begun[2] or "") <= self._whole_digits and len(begun[4] or "") <= self._decimals
             return fits and not (self.integer and begun[3])
@@ -70,12 +71,12 @@ class Number:
         return [n for n in range(math.ceil(self.low), math.floor(self.high) + 1) if self._holds(Fraction(n))]
 
     def _longer(self, text: str) -> Iterator[str]:
-        if self._free and not text[-1:].isdigit():  # The common case, without any arithmetic.
+        if self._unbounded and not text[-1:].isdigit():  # The common case, without any arithmetic.
             yield text + "0"
         begun = _BEGUN.fullmatch(text)
         assert begun is not None
         sign, whole, point, fraction = (part or "" for part in begun.groups())
-        # A plan is a sign and a count of digits before the point, which leaves one interval of sizes.
+        # A plan is a sign and a count of digits before the point, which leaves one interval of magnitudes.
         plans = []
         signs = [sign] if text else ["", "-"]
         whole_is_done = point or whole == "0"
@@ -130,7 +131,7 @@ class Number:
         )
 
     @cached_property
-    def _free(self) -> bool:
+    def _unbounded(self) -> bool:
         return self in (Number(), INTEGER)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Closing the objects of a schema, for callers who mean `properties` to name every key."""
+"""Adding `additionalProperties: false`, for callers who mean `properties` to name every key."""
 
 import copy
 from collections.abc import Iterator
@@ -6,13 +6,13 @@ from typing import Any
 
 from handrail.constraints.schemas.documents import subschemas
 
-# With these, several schemas speak of one value, and closing one could rule out what another names.
+# With these, several schemas apply to one value, and closing one could rule out what another names.
 _COMPOSING = {"allOf", "oneOf", "not", "if", "dependencies", "dependentRequired", "dependentSchemas"}
 _ABOUT_OTHER_KEYS = {"additionalProperties", "patternProperties", "unevaluatedProperties", "minProperties"}
 
 
 def closed(schema: Any) -> Any:
-    """Whatever is valid under the copy is valid under the schema. What is composed stays as it is."""
+    """A copy that allows a subset of the schema's values. Composed schemas stay open."""
     closing = copy.deepcopy(schema)
     if any("$ref" in part for each in filter(_composes, subschemas(closing)) for part in subschemas(each)):
         return closing

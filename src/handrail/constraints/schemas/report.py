@@ -31,17 +31,17 @@ class Finding:
 
 def findings(schema: Schema) -> Iterator[Finding]:
     documents, lowered = schema.documents, schema.lowering.lowered
-    # What was evaluated is followed only through a bounded number of alternatives.
-    crowded = any(len(each.get("anyOf", ())) > MAX_COMBINED_BRANCHES for each in lowered.values())
-    crowded |= any(isinstance(shape, Container) and shape.also for shape in schema.lowering.shapes())
+    # `unevaluated*` is tracked only through a bounded number of alternatives.
+    hit_limit = any(len(each.get("anyOf", ())) > MAX_COMBINED_BRANCHES for each in lowered.values())
+    hit_limit |= any(isinstance(shape, Container) and shape.also for shape in schema.lowering.shapes())
     for given in subschemas([documents.root, *documents.others.values()]):
         if (active := lowered.get(id(given))) is not None:
             for keyword in (keyword for keyword in given if keyword in KEYWORDS or keyword == "nullable"):
                 pointer = documents.pointers[id(given)] + pointer_of([keyword])
-                yield Finding(pointer, keyword, *_judge(keyword, active, schema, crowded))
+                yield Finding(pointer, keyword, *_judge(keyword, active, schema, hit_limit))
 
 
-def _judge(keyword: str, active: Keywords, schema: Schema, crowded: bool) -> tuple[Enforcement, str]:
+def _judge(keyword: str, active: Keywords, schema: Schema, hit_limit: bool) -> tuple[Enforcement, str]:
     if keyword == "nullable":
         return "exact", "OpenAPI's keyword"
     if keyword not in active:
@@ -61,7 +61,7 @@ def _judge(keyword: str, active: Keywords, schema: Schema, crowded: bool) -> tup
             return "subset", "no string was found that matches, so none is written"
         if _DISPUTED.search(pattern):
             return "subset", "characters that ECMAScript and Python class differently are not written"
-    if keyword.startswith("unevaluated") and crowded:
+    if keyword.startswith("unevaluated") and hit_limit:
         limits = f"{MAX_COMBINED_BRANCHES} branches or {MAX_SHAPES} cases"
         return "subset", f"past {limits}, not all count as evaluating"
     return "exact", ""

@@ -95,7 +95,7 @@ class Scalar(NamedTuple):
         return shapes, value
 
     def endings(self, shape: Shape, measure: Measure) -> Iterator[Piece]:
-        """Under one of its live shapes."""
+        """Ways to finish the scalar as one of its live shapes."""
         if isinstance(shape, Literals):
             for text in cheapest_first(shape.texts, self.raw, measure):
                 yield Piece(text[len(self.raw) :], shape.values[text])

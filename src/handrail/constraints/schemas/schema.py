@@ -22,7 +22,7 @@ MAX_COMPILE_SECONDS = 10
 #: The steps that the search for one ending may take while an answer is written.
 MAX_SEARCH_STEPS = 20_000
 
-# Under these, a value that we take to be invalid counts in the answer's favour, so a subset will not do.
+# Shapes may allow only a subset of a schema. These keywords negate, which would make that a superset.
 _NEGATING = ("not", "oneOf", "if", "maxContains")
 # Validators round, and disagree with exact arithmetic on numbers of many digits.
 _ROUNDING = ("multipleOf",)
@@ -33,7 +33,7 @@ class _ExhaustedError(Exception):
 
 
 class Schema:
-    """It grows lazily as answers reach new places, so only one thread at a time may use it."""
+    """Nodes and caches grow as answers are decoded, so only one thread at a time may use it."""
 
     def __init__(self, documents: Documents) -> None:
         self.documents = documents
@@ -42,7 +42,7 @@ class Schema:
         self.algebra = Algebra(self._spend)
         self._finders: weakref.WeakKeyDictionary[Measure, Finder] = weakref.WeakKeyDictionary()
         self.finder = Finder(self.algebra, len, self._spend)
-        #: Whether every ending is put to the validator too.
+        #: Whether every ending must pass the validator too.
         self.checked = not documents.keys.isdisjoint(_NEGATING + _ROUNDING)
         try:
             self.lowering = Lowering(documents, self.algebra)
@@ -54,7 +54,7 @@ class Schema:
                 reason = (
                     f"no value that meets all its rules was found (or none within {MAX_ANSWER_BYTES} bytes)"
                 )
-                raise fault("unsatisfiable", self._blame(self.root, []), reason)
+                raise fault("unsatisfiable", self._unsatisfiable_at(self.root, []), reason)
         except CycleError as error:
             reason = "it refers to itself without nesting a value"
             raise fault("circular", error.node.pointer, reason) from None
@@ -100,8 +100,8 @@ class Schema:
             raise _ExhaustedError
         self._steps_left = max(0, self._steps_left - 1)
 
-    def _blame(self, node: Node, path: list[Node]) -> str:
-        """The innermost place that has no value, among those that `node` cannot do without."""
+    def _unsatisfiable_at(self, node: Node, path: list[Node]) -> str:
+        """The pointer of the innermost unsatisfiable schema that `node` requires."""
         for shape in node.shapes[:1] if node not in path else ():
             needed: list[tuple[Node, str]] = []
             if isinstance(shape, Object):
@@ -112,5 +112,5 @@ class Schema:
                 if child is NOTHING:
                     return f"{node.pointer}/{keyword}"
                 if self.finder.best(child) is None:
-                    return self._blame(child, [*path, node])
+                    return self._unsatisfiable_at(child, [*path, node])
         return node.pointer

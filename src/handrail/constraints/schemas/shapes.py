@@ -1,4 +1,4 @@
-"""What a schema is lowered to. A *node* is a set of values: the union of its *shapes*, each of one type."""
+"""Schemas in disjunctive normal form. A *node* is a set of values: a union of *shapes* of one type each."""
 
 import json
 import math
@@ -118,8 +118,8 @@ NOTHING = Node("", tuple)
 class Container:
     least: int = 0
     most: float = math.inf
-    # What would be too costly to spell out as shapes is checked when the value closes: it must fit
-    # each node of `also`, and no shape of `unless`.
+    # Rules too costly to expand into shapes, checked when the value closes: it must fit each node of
+    # `also`, and no shape of `unless`.
     also: tuple[Node, ...] = ()
     unless: "tuple[Shape, ...]" = ()
 

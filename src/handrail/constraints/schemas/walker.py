@@ -1,4 +1,4 @@
-"""A place in a JSON answer. It follows the text byte by byte, and enforces the whole schema."""
+"""The walker: an incremental JSON parser that enforces the whole schema, byte by byte."""
 
 import enum
 import sys
@@ -78,7 +78,7 @@ class JsonPosition(Position):
 
     @property
     def finished(self) -> bool:
-        if self.capped(ord("0")):  # Whether the model wanted more is worth a pass to know.
+        if self.capped(ord("0")):  # One more forward pass shows whether the model wanted more digits.
             return False
         further = (self.step(byte) for byte in NUMBER_BYTES)
         return self.complete and not any(after and after.ending() is not None for after in further)
@@ -89,21 +89,21 @@ class JsonPosition(Position):
         frame, scalar = self._frame, self._scalar
         if frame is None or scalar is None:
             return self._search(measure)
-        if self._phase is Phase.KEY or not frame.blind or self._schema.checked:
+        if self._phase is Phase.KEY or not frame.ignores_value or self._schema.checked:
             # Here each value needs its own search. It is quicker to retry the last ending, if that is short
             # and starts by closing the string.
-            may_retry = measure is len and scalar.is_string and not frame.blind
-            last = may_retry and frame.known.get("last")
+            may_retry = measure is len and scalar.is_string and not frame.ignores_value
+            last = may_retry and frame.endings.get("last")
             if last and last[0] == QUOTE and len(last) <= 64 and (end := self.feed(last)) and end.complete:
                 return last
-            frame.known["last"] = found = self._search(measure)
+            frame.endings["last"] = found = self._search(measure)
             return found
-        # Inside a long string, the same ending serves again and again.
+        # Inside a long string, the ending rarely changes, so it is cached.
         rests = ((shape, next(scalar.endings(shape, measure), None)) for shape, _ in scalar.live)
         key = measure, *((id(shape), piece and piece.text) for shape, piece in rests)
-        if key not in frame.known:
-            frame.known[key] = self._search(measure)
-        return frame.known[key]
+        if key not in frame.endings:
+            frame.endings[key] = self._search(measure)
+        return frame.endings[key]
 
     def capped(self, byte: int) -> bool:
         frame, scalar = self._frame, self._scalar
@@ -180,7 +180,7 @@ class JsonPosition(Position):
         return self._scalar is not None and self._scalar.is_number and byte not in NUMBER_BYTES
 
     def _could_grow(self) -> bool:
-        """Whether the open container had more to offer than keys that the schema does not name."""
+        """Whether another member could follow. Unnamed keys count only if the object names none."""
         frame = self._frame
         assert frame is not None
         if frame.is_array:
@@ -193,7 +193,7 @@ class JsonPosition(Position):
         return self._phase is Phase.OPENED and self._frame is not None and self._frame.is_array
 
     def _shapes(self) -> Sequence[Shape]:
-        """Those that the next value may have."""
+        """The shapes that the next value may have."""
         nodes = self._frame.nodes if self._frame else [self._schema.root]
         if len(nodes) == 1:
             return nodes[0].shapes
