@@ -207,6 +207,10 @@ class Object(Container):
         return {key: n for n, key in enumerate(dict.fromkeys(self.listed + self.demanded))}
 
     @cached_property
+    def _required_ranks(self) -> dict[str, int]:
+        return {key: self.order.get(key, len(self.order)) for key in self.required}
+
+    @cached_property
     def known_keys(self) -> list[str]:
         named = (key for members in self.members for key in members.named)
         return list(dict.fromkeys([*self.order, *self.required, *named]))
@@ -228,14 +232,15 @@ class Object(Container):
 
     def following(self, keys: dict[str, Any], among: list[str] | None = None) -> list[str]:
         """The known keys, or those `among`, that may follow `keys` and leave room for the required ones."""
-        order, last = self.order, len(self.order)
-        missing = {name: order.get(name, last) for name in self.required if name not in keys}
+        order, last, required = self.order, len(self.order), self._required_ranks
+        missing = [rank for key, rank in required.items() if key not in keys]
         first = order.get(next(reversed(keys)), last) if keys else 0
-        until = min(missing.values(), default=last)
-        among = self.known_keys if among is None else among
-        in_order = [key for key in among if first <= order.get(key, last) <= until]
-        room = self.most - len(keys) - len(missing)
-        return [key for key in in_order if key not in keys and room + (key in missing) > 0]
+        until = min(missing) if missing else last
+        room, found = self.most - len(keys) - len(missing), []
+        for key in self.known_keys if among is None else among:
+            if key not in keys and first <= order.get(key, last) <= until and room + (key in required) > 0:
+                found.append(key)
+        return found
 
     def admits(self, value: Any) -> bool:
         fits = isinstance(value, dict) and len(value) <= self.most and all(k in value for k in self.required)
