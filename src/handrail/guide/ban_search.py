@@ -10,8 +10,8 @@ from typing import Protocol, Self
 
 from handrail.constraints.position import Measure, Position
 
-#: One search tries other bytes at so many places, and for so long, at most.
-MAX_PLACES, MAX_SECONDS = 400, 0.5
+#: One search tries other bytes at so many offsets, and for so long, at most.
+MAX_OFFSETS, MAX_SECONDS = 400, 0.5
 # At one offset: how many other bytes are followed up, and how many may lead to a ban that was seen before.
 _BRANCHES, _MISSES = 3, 30
 _BYTES = bytes(dict.fromkeys([*f'"{string.digits}{string.ascii_letters}'.encode(), *range(256)]))
@@ -28,34 +28,34 @@ class _Banned(Protocol):
 
 class BanSearch:
     def __init__(self) -> None:
-        #: For an ending that ran into a ban, the one that was found in its place.
+        #: For an ending that ran into a ban, the one that was found in its position.
         self._known: dict[tuple[bytes, bool], bytes] = {}
         self._fillers: dict[bool, bytes] = {}
 
-    def around(self, place: _Banned, usual: bytes, measure: Measure) -> bytes | None:
+    def around(self, position: _Banned, usual: bytes, measure: Measure) -> bytes | None:
         key = usual, measure is len
-        if (known := self._known.get(key)) and _serves(place, known):
+        if (known := self._known.get(key)) and _serves(position, known):
             return known
-        if (found := self._refilled(place, usual, measure) or _search(place, usual)) is not None:
+        if (found := self._refilled(position, usual, measure) or _search(position, usual)) is not None:
             self._known[key] = found
         return found
 
-    def _refilled(self, place: _Banned, usual: bytes, measure: Measure) -> bytes | None:
+    def _refilled(self, position: _Banned, usual: bytes, measure: Measure) -> bytes | None:
         """An ending pads up to `minLength` by repeating a character. If that is banned, try the others."""
-        at = place.ban_at(usual) or 0
+        at = position.ban_at(usual) or 0
         runs = re.compile(re.escape(usual[at : at + 1]) + b"{3,}") if at < len(usual) else None
         if runs is None or not runs.search(usual):
             return None
         if (by_bytes := measure is len) not in self._fillers:
             self._fillers[by_bytes] = bytes(sorted(_FILLERS, key=lambda byte: measure(bytes([byte]) * 64)))
         for filler in self._fillers[by_bytes]:
-            if _serves(place, ending := runs.sub(lambda run: bytes([filler]) * len(run[0]), usual)):  # noqa: B023
+            if _serves(position, ending := runs.sub(lambda run: bytes([filler]) * len(run[0]), usual)):  # noqa: B023
                 return ending
         return None
 
 
-def _serves(place: _Banned, ending: bytes) -> bool:
-    return place.ban_at(ending) is None and (end := place.feed(ending)) is not None and end.complete
+def _serves(position: _Banned, ending: bytes) -> bool:
+    return position.ban_at(ending) is None and (end := position.feed(ending)) is not None and end.complete
 
 
 def _search(start: _Banned, usual: bytes) -> bytes | None:
@@ -64,33 +64,33 @@ def _search(start: _Banned, usual: bytes) -> bytes | None:
     order, seen = itertools.count(), Counter[bytes]()
     deadline = time.thread_time() + MAX_SECONDS
 
-    def consider(head: bytes, place: _Banned, ending: bytes, ban_at: int) -> bool:
+    def consider(head: bytes, position: _Banned, ending: bytes, ban_at: int) -> bool:
         seen[ending[ban_at:]] += 1
         if ban_at < 0 or seen[ending[ban_at:]] > 2:
             return False
-        places = [place]
-        while len(places) <= ban_at and (after := places[-1].step(ending[len(places) - 1])):
-            places.append(after)
-        heapq.heappush(queue, (len(ending) - ban_at, next(order), head, ending, places))
+        positions = [position]
+        while len(positions) <= ban_at and (after := positions[-1].step(ending[len(positions) - 1])):
+            positions.append(after)
+        heapq.heappush(queue, (len(ending) - ban_at, next(order), head, ending, positions))
         return True
 
     consider(b"", start, usual, start.ban_at(usual) or 0)
-    for _ in range(MAX_PLACES):
+    for _ in range(MAX_OFFSETS):
         if not queue:
             break
-        distance, _, head, ending, places = heapq.heappop(queue)
-        place, tried = places.pop(), Counter[bool]()
-        for byte in _BYTES.replace(ending[len(places) : len(places) + 1], b""):
+        distance, _, head, ending, positions = heapq.heappop(queue)
+        position, tried = positions.pop(), Counter[bool]()
+        for byte in _BYTES.replace(ending[len(positions) : len(positions) + 1], b""):
             if time.thread_time() > deadline:
                 return None
-            if (after := place.step(byte)) is None or (rest := after.inner.ending()) is None:
+            if (after := position.step(byte)) is None or (rest := after.inner.ending()) is None:
                 continue
-            longer = head + ending[: len(places)] + bytes([byte])
+            longer = head + ending[: len(positions)] + bytes([byte])
             if (ban_at := after.ban_at(rest, longer)) is None:
                 return longer + rest
             tried[consider(longer, after, rest, ban_at)] += 1
             if tried[True] == _BRANCHES or tried[False] == _MISSES:
                 break
-        if places:
-            heapq.heappush(queue, (distance + 1, next(order), head, ending, places))
+        if positions:
+            heapq.heappush(queue, (distance + 1, next(order), head, ending, positions))
     return None

@@ -24,7 +24,7 @@ from handrail.guide.rules import Rules, Verdict
 from handrail.guide.snapshot import MaskSnapshot
 from handrail.text.written import Written, common_prefix_length
 
-#: A banned phrase is undone this often at one place. After that, only its last token is refused.
+#: A banned phrase is undone this often at one index. After that, only its last token is refused.
 MAX_REWINDS = 8
 _NO_TOKEN = "No token of this model can continue the answer. Loosen the constraint."
 
