@@ -1,7 +1,7 @@
-"""Which token lies in which cell of the KV cache. Bookkeeping only: the caller moves the data.
+"""KV cell allocation, with lazy compaction. Bookkeeping only: the caller moves the data.
 
-Attention reads cells 0 to `window`, and appends a pass's tokens there. Every token of the pass pays for
-every cell in the window, so tokens that the pass does not descend from are parked at the far end.
+Attention reads cells 0 to `window`, and appends a batch's tokens there. Its cost grows with the window,
+so tokens that are not ancestors of the batch are moved to the far end of the cache.
 """
 
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ class Layout:
     targets: Indices
     #: [tokens of the pass, cells in the window after it]: which cells each token attends to.
     visible: NDArray[np.bool_]
-    #: Of the token in each of those cells.
+    #: The position of the token in each cell of the window.
     positions: Indices
 
     def within(self, sliding_window: int | None) -> NDArray[np.bool_]:
@@ -97,8 +97,8 @@ class Cells:
             self._spare_slots.append(slot)
             self._recent_paths.pop(key, None)
 
-    def distrust_window(self) -> None:
-        """Leave nothing needless in the next window. A mask cannot hide a cell that holds NaN."""
+    def force_compaction(self) -> None:
+        """Move all unneeded cells out of the next window. A mask cannot hide a cell that holds NaN."""
         self._wasted = np.inf
 
     def _path(self, key: int) -> Indices:
@@ -114,7 +114,7 @@ class Cells:
         """Bring the needed cells into the window, and free the cells right after it."""
         count = int(needed.sum())
         idle = self._window - count
-        # Put up with idle cells until they have cost as much as moving them would.
+        # Compact once attending to idle cells has cost as much as moving them would.
         self._wasted += idle * (incoming + _READ_COST)
         if (
             self._wasted >= idle * _MOVE_COST
@@ -128,11 +128,11 @@ class Cells:
 
         end = count + incoming
         fetched = count + np.flatnonzero(needed[count:])
-        parked = np.flatnonzero((self._occupant[:end] != _FREE) & ~needed[:end])
+        displaced = np.flatnonzero((self._occupant[:end] != _FREE) & ~needed[:end])
         # Highest first: memory is only taken when a cell is first written, so both ends stay compact.
         room = end + np.flatnonzero((self._occupant[end:] == _FREE) | needed[end:])[::-1]
-        sources = np.concatenate([fetched, parked])
-        targets = np.concatenate([np.flatnonzero(~needed[:count]), room[: len(parked)]])
+        sources = np.concatenate([fetched, displaced])
+        targets = np.concatenate([np.flatnonzero(~needed[:count]), room[: len(displaced)]])
         moved = self._occupant[sources]
         self._occupant[sources] = _FREE
         self._occupant[targets] = moved

@@ -58,9 +58,8 @@ class LoadConfig:
             if (value := getattr(self, name)) not in (None, *(allowed := get_args(kind))):
                 raise OptionError(f"{name}={value!r} is not supported. Use one of: {', '.join(allowed)}.")
         for name, least, most in (("context_tokens", 2, MAX_CONTEXT_TOKENS), ("threads", 1, MAX_THREADS)):
-            if (value := getattr(self, name)) is not None and not (
-                is_integer(value) and least <= value <= most
-            ):
+            value = getattr(self, name)
+            if value is not None and not (is_integer(value) and least <= value <= most):
                 raise OptionError(f"{name} must be a whole number from {least} to {most}.")
         if not isinstance(self.trust_remote_code, bool):
             raise OptionError("trust_remote_code must be True or False.")

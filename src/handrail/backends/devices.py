@@ -1,4 +1,4 @@
-"""Where a model is to run."""
+"""Device placement: the options device, gpu_layers and gpu_split, checked."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""What the engine asks of a model."""
+"""The backend protocol: forward passes over a tree-shaped KV cache."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from handrail.types import Floats, KVCache
 
 #: The parent of a sequence's first token.
 NO_PARENT = -1
-#: The refusal of a kind of model, with the reason.
+#: An error message. Format it with the model type and the reason.
 UNSHAREABLE = "The cache of a {} model cannot be shared or rolled back: {}. Use a model with plain attention."
 
 
@@ -53,12 +53,12 @@ class Limits:
     max_model_len: int
     #: Tokens in one pass.
     max_num_batched_tokens: int
-    #: Other jobs' tokens that one job can share its passes with, before their attention costs more
-    #: than batching saves.
+    #: The most tokens of other requests that a request is batched with. Beyond that, attending to them
+    #: costs more than batching saves.
     max_foreign_tokens: int
-    #: What a pass costs before its first token, in tokens. The higher, the more it pays to guess.
+    #: The fixed cost of a forward pass, in tokens. The higher it is, the more drafts pay off.
     pass_cost_tokens: int = 8
-    #: Leaves in the forest. Beyond them, cached prompts that no job is using are dropped.
+    #: Leaves in the forest. Beyond them, cached prompts that no request uses are dropped.
     branches: int = sys.maxsize
 
 

@@ -38,13 +38,12 @@ def byte_tokenizer() -> Tokenizer:
 
 
 class RandomBackend:
-    """Logits are a hash of a token's whole history, so any slip in sharing changes the answer."""
+    """Logits are a hash of a token's whole history, so any error in KV sharing changes the answer."""
 
     def __init__(self, context_tokens: int) -> None:
         self.tokenizer = byte_tokenizer()
-        self.limits = Limits(
-            context_tokens, context_tokens, max_num_batched_tokens=256, max_foreign_tokens=8192
-        )
+        size = context_tokens
+        self.limits = Limits(size, size, max_num_batched_tokens=256, max_foreign_tokens=8192)
         self._histories: dict[int, bytes] = {}
 
     @property

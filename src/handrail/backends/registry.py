@@ -50,10 +50,8 @@ def loader_for(model: Any, config: LoadConfig, progress: Progress, *, refresh: b
         raise OptionError("A GGUF file brings its own quantisation and tokenizer. Leave those options out.")
     refusal = ""
     for name in [config.backend] if config.backend else able:
-        row, who = (
-            BACKENDS[name],
-            f"{refusal} So it" if refusal else "This backend" if config.backend else kind,
-        )
+        row, chosen = BACKENDS[name], "This backend" if config.backend else kind
+        who = f"{refusal} So it" if refusal else chosen
         with needs_extra(row.extra, who) if row.extra else nullcontext():
             module = importlib.import_module(row.module)
         try:
@@ -68,7 +66,7 @@ def loader_for(model: Any, config: LoadConfig, progress: Progress, *, refresh: b
 
 
 def tokenizer_for(model: str, config: LoadConfig) -> Tokenizer:
-    """Without reading weights, and without importing a backend if a tokenizer.json will do."""
+    """Reads no weights, and imports no backend if a tokenizer.json will do."""
     if _kind(model, config) in (SAFETENSORS, FOR_TORCH) and config.backend != "transformers":
         return ModelSource(model, config.revision).tokenizer()
     return loader_for(model, config, lambda *_: None).tokenizer

@@ -11,9 +11,8 @@ def usable_threads(root: Path = Path("/")) -> int:
     """The CPUs in the affinity mask, or the whole CPUs in the tightest quota if that is fewer."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _control_groups("cpu", root):
-        quota = _numbers(group / "cpu.max") or _numbers(
-            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
-        )
+        v1_files = group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
+        quota = _numbers(group / "cpu.max") or _numbers(*v1_files)
         if len(quota) == 2 and min(quota) > 0:
             count = min(count, quota[0] // quota[1])
     return max(count, 1)

@@ -10,17 +10,13 @@ import numpy as np
 from handrail.errors import ModelError, UnsupportedModelError
 from handrail.options import is_integer
 
-# Where config.json is silent, `transformers` assumes these, and so must we.
+_QWEN_DEFAULTS = {"max_position_embeddings": 32_768, "sliding_window": 4096, "num_key_value_heads": 32}
+# What `transformers` assumes for keys that config.json lacks.
 _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "llama": {"max_position_embeddings": 2048},
     "mistral": {"max_position_embeddings": 131_072, "sliding_window": 4096, "num_key_value_heads": 8},
-    "qwen2": {"max_position_embeddings": 32_768, "sliding_window": 4096, "num_key_value_heads": 32},
-    "qwen3": {
-        "max_position_embeddings": 32_768,
-        "sliding_window": 4096,
-        "num_key_value_heads": 32,
-        "head_dim": 128,
-    },
+    "qwen2": _QWEN_DEFAULTS,
+    "qwen3": _QWEN_DEFAULTS | {"head_dim": 128},
 }
 # Settings that the graph honours at these values only.
 _FIXED: dict[str, tuple[Any, ...]] = {
@@ -44,7 +40,7 @@ class Architecture:
     vocabulary: int
     positions: int
     norm_epsilon: float
-    #: The angle, in radians, by which each pair of a head's channels turns per position.
+    #: RoPE's angle for each pair of a head's channels, in radians per position.
     frequencies: tuple[float, ...]
     sliding_window: int | None
     tied_head: bool

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail.errors import ModelError
-from handrail.models.hub import HUB_NAME, asking_the_hub
+from handrail.models.hub import HUB_NAME, hub_errors
 
 _PART = re.compile(r"(?i)-\d{5}-of-(\d{5})(\.gguf)$")
 _USUAL_TAG = "Q4_K_M"
 
 
 def is_gguf(name: str) -> bool:
-    """By the name and the disk alone. A folder that also has safetensors counts as those."""
+    """Uses no network. A folder that also has safetensors is not a GGUF model."""
     path = Path(name).expanduser()
     if name and path.is_dir():
         return bool(_listing(path, deep=False)) and not any(path.glob("model*.safetensors"))
@@ -55,11 +55,10 @@ def _from_the_hub(repository: str, tag: str, revision: str | None, refresh: bool
 
     if not refresh:
         with suppress(OSError, ValueError, ModelError):
-            folder = Path(
-                snapshot_download(repository, revision=revision, local_files_only=True, allow_patterns=[])
-            )
+            local = snapshot_download(repository, revision=revision, local_files_only=True, allow_patterns=[])
+            folder = Path(local)
             return _present(folder, _choose(_listing(folder, deep=True), tag, repository))
-    with asking_the_hub(repository, "the GGUF file", revision):
+    with hub_errors(repository, "the GGUF file", revision):
         parts = _choose(_models(list_repo_files(repository, revision=revision)), tag, repository)
         return [Path(hf_hub_download(repository, part, revision=revision)) for part in parts]
 
@@ -71,7 +70,7 @@ def _listing(folder: Path, *, deep: bool) -> list[str]:
 
 
 def _models(files: Iterable[str]) -> list[str]:
-    """The first part of each, leaving out the image encoders that are published beside models."""
+    """The first file of each model, without the image encoders (mmproj) that are published beside them."""
     return sorted({_parts(n)[0] for n in files if n.lower().endswith(".gguf") and "mmproj" not in n.lower()})
 
 

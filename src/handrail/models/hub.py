@@ -1,4 +1,4 @@
-"""Hub names, and the hub's errors as ours."""
+"""Hugging Face Hub names, and the hub's exceptions as `ModelError`."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 @contextmanager
-def asking_the_hub(model: str, what: str, revision: str | None) -> Iterator[None]:
+def hub_errors(model: str, what: str, revision: str | None) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:

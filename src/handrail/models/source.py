@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from handrail.errors import HandrailError, ModelError, first_line
-from handrail.models.hub import HUB_NAME, asking_the_hub
+from handrail.models.hub import HUB_NAME, hub_errors
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
-_DESCRIPTIONS = [
+_METADATA_FILES = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
@@ -101,15 +101,17 @@ class ModelSource:
             needed = ["tokenizer.json", "tokenizer_config.json", *self._weight_names()]
             if all((self.folder / name).is_file() for name in needed):
                 return
-        # By the repository's listing, because mirrors differ in how they report a file that is absent.
-        with asking_the_hub(self.name, "the files", revision):
-            self.folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=_DESCRIPTIONS))
+        # A snapshot goes by the repository's listing. Mirrors differ in how they report one absent file.
+        with hub_errors(self.name, "the files", revision):
+            self.folder = Path(
+                snapshot_download(self.name, revision=revision, allow_patterns=_METADATA_FILES)
+            )
 
     def _download(self, file: str) -> None:
         from huggingface_hub import hf_hub_download
 
         commit = self.folder.name  # A snapshot's folder is named for its commit.
-        with asking_the_hub(self.name, file, commit):
+        with hub_errors(self.name, file, commit):
             hf_hub_download(self.name, file, revision=commit)
 
     def _json(self, file: str, *, optional: bool = False) -> dict[str, Any]:
@@ -133,6 +135,14 @@ class ModelSource:
 
     def _damaged(self, file: str, reason: str) -> ModelError:
         return ModelError(f"Cannot read {self.folder / file} ({reason}). Delete it and get it again.")
+
+
+def check_vocabulary_size(tokenizer: Tokenizer, model_tokens: int) -> None:
+    if (size := len(tokenizer.vocabulary.pieces)) > model_tokens:
+        raise ModelError(
+            f"The tokenizer has {size} tokens, but the model has only {model_tokens}. "
+            "Use the tokenizer that the model was trained with."
+        )
 
 
 def stop_ids_of(descriptions: Iterable[dict[str, Any]]) -> list[int]:

@@ -51,9 +51,8 @@ class Bundle:
 
     def array(self, name: str) -> NDArray[Any]:
         entry = self.entries[name]
-        return np.asarray(
-            np.memmap(self.folder / DATA_FILE, entry.dtype, "r", entry.offset, tuple(entry.shape))
-        )
+        mapped = np.memmap(self.folder / DATA_FILE, entry.dtype, "r", entry.offset, tuple(entry.shape))
+        return np.asarray(mapped)
 
 
 class Store:
@@ -63,7 +62,7 @@ class Store:
         self._progress = progress
 
     def bundle(self, recipe: object, make: Callable[[], Iterable[tuple[str, NDArray[Any]]]]) -> Bundle:
-        """The bundle for `recipe`, from `make` if it is missing or damaged. Starts that coincide wait."""
+        """The bundle for `recipe`, from `make` if it is missing or damaged. Only one process builds."""
         folder = self._folder / _hash(recipe)
         if found := _read(folder):
             return found
@@ -87,7 +86,7 @@ class Store:
             ) from None
 
     def memo(self, recipe: object, make: Callable[[], bytes]) -> bytes:
-        """For what is small, and only saves time. A damaged or read-only cache makes it again."""
+        """Cache a small result. If the cache is damaged or read-only, `make` just runs again."""
         file = self._folder / "memos" / _hash(recipe)
         with suppress(OSError):
             stored = file.read_bytes()
@@ -134,12 +133,12 @@ def _read(folder: Path) -> Bundle | None:
 
 
 def _write(folder: Path, tensors: Iterable[tuple[str, NDArray[Any]]]) -> Bundle:
-    draft = folder.with_suffix(".partial")
-    shutil.rmtree(draft, ignore_errors=True)  # From a build that was killed; we hold its lock now.
-    draft.mkdir()
+    temporary = folder.with_suffix(".partial")
+    shutil.rmtree(temporary, ignore_errors=True)  # From a build that was killed; we hold its lock now.
+    temporary.mkdir()
     try:
         entries = {}
-        with (draft / DATA_FILE).open("wb") as data:
+        with (temporary / DATA_FILE).open("wb") as data:
             for name, tensor in tensors:
                 data.write(bytes(-data.tell() % _ALIGNMENT))
                 entries[name] = (tensor.dtype.name, tensor.shape, data.tell())
@@ -148,9 +147,10 @@ def _write(folder: Path, tensors: Iterable[tuple[str, NDArray[Any]]]) -> Bundle:
             size = data.tell()
             data.flush()
             os.fsync(data.fileno())
-        (draft / _INDEX_FILE).write_text(json.dumps({"entries": entries, "checksum": _hash([entries, size])}))
+        index = {"entries": entries, "checksum": _hash([entries, size])}
+        (temporary / _INDEX_FILE).write_text(json.dumps(index))
         shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+        temporary.rename(folder)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
     return Bundle(folder, {name: Entry(*entry) for name, entry in entries.items()})

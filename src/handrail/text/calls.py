@@ -1,4 +1,4 @@
-"""Taking an answer apart into its content and its tool calls, while it is written."""
+"""A streaming tool-call parser: it splits an answer into content and calls."""
 
 import json
 import re
@@ -17,7 +17,7 @@ class Piece:
 
 
 class CallSplitter:
-    """It relies on the constraint for the calls' form. With no form, all is content."""
+    """Validates nothing, since the constraint enforces `form`. With no form, all text is content."""
 
     def __init__(self, form: CallForm | None, *, anywhere: bool) -> None:
         """Calls start the answer or, if `anywhere`, may follow some text."""
@@ -36,13 +36,12 @@ class CallSplitter:
         for char in text:
             if self._depth >= 0:
                 arguments += char
-                self._follow(char)
+                self._track_depth(char)
                 continue
             self._held += char
             if header := self._header.search(self._held):
-                pieces += [Piece("arguments", arguments)] * bool(arguments) + [
-                    Piece("call", json.loads(header[1]))
-                ]
+                pieces += [Piece("arguments", arguments)] * bool(arguments)
+                pieces.append(Piece("call", json.loads(header[1])))
                 arguments, self._held, self._depth = "", "", 0
         return pieces + [Piece("arguments", arguments)] * bool(arguments)
 
@@ -65,7 +64,7 @@ class CallSplitter:
         self._held = text[at:]
         return text[:at], ""
 
-    def _follow(self, char: str) -> None:
+    def _track_depth(self, char: str) -> None:
         if self._in_string:
             self._in_string = self._escaped or char != '"'
             self._escaped = not self._escaped and char == "\\"

@@ -32,7 +32,7 @@ class ChatTemplate:
 
     @cached_property
     def supports_thinking(self) -> bool:
-        """Whether the model thinks before it answers: by a switch, in every prompt, or of its own accord."""
+        """Whether the model thinks before it answers: by `enable_thinking`, always, or unprompted."""
         source = self._source
         if CLOSE_THOUGHT in source and ("enable_thinking" in source or OPEN_THOUGHT not in source):
             return True

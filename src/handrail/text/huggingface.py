@@ -10,7 +10,7 @@ import tokenizers
 from handrail.errors import InputError
 from handrail.text.pieces import piece_decoder
 from handrail.text.spelling import Speller
-from handrail.text.tokenizer import LOOKS_LIKE_MARKUP, SMUGGLED, Vocabulary
+from handrail.text.tokenizer import LOOKS_LIKE_MARKUP, SPECIAL_TOKEN_IN_TEXT, Vocabulary
 
 _END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>")
 _TEMPLATE_VARIABLES = ("bos_token", "eos_token", "pad_token", "unk_token")
@@ -52,33 +52,33 @@ class HuggingFaceTokenizer:
             if (value := config.get(name))
         }
         pieces = _pieces(spec)
-        enders = [name for name in _END_OF_TURN if name in (self.chat_template or "")]
-        enders.append(self.template_variables.get("eos_token", ""))
-        stops = {*stop_ids, *(markup[name] for name in enders if name in markup)}
+        stop_names = [name for name in _END_OF_TURN if name in (self.chat_template or "")]
+        stop_names.append(self.template_variables.get("eos_token", ""))
+        stops = {*stop_ids, *(markup[name] for name in stop_names if name in markup)}
         stops &= set(range(len(pieces)))
         bos = self.template_variables.get("bos_token", "")
+        if not config.get("add_bos_token"):
+            bos = _leading_token(spec.get("post_processor"))
         self.vocabulary = Vocabulary(
             pieces=pieces,
             special_ids=frozenset({token["id"] for token in added if token["special"]} | stops),
             stop_ids=frozenset(stops),
-            bos_id=markup.get(bos if config.get("add_bos_token") else _opener(spec.get("post_processor"))),
+            bos_id=markup.get(bos),
             markup=markup,
         )
         self._speller = Speller(self.vocabulary)
         unknown = spec["model"].get("unk_token")
-        self._never_from_text = {
-            id_ for name, id_ in markup.items() if name != unknown
-        } - self._true_ids.keys()
-        self._never_from_text &= self.vocabulary.special_ids
+        reserved = {id_ for name, id_ in markup.items() if name != unknown} - self._true_ids.keys()
+        self._never_from_text = reserved & self.vocabulary.special_ids
 
     def encode(self, parts: Sequence[str | int]) -> list[int]:
         text = "".join(part if isinstance(part, str) else self._aliases[part] for part in parts)
         if len(text) < _LONG_TEXT:
             ids = self._inner.encode(text, add_special_tokens=False).ids
-        else:  # Only this call lets other threads run meanwhile.
+        else:  # Only this call releases the GIL.
             ids = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
         if not self._never_from_text.isdisjoint(ids):
-            raise InputError(SMUGGLED)
+            raise InputError(SPECIAL_TOKEN_IN_TEXT)
         return [self._true_ids.get(id_, id_) for id_ in ids]
 
     def spell(self, data: bytes) -> list[int]:
@@ -89,7 +89,7 @@ class HuggingFaceTokenizer:
 
 
 def _within_head(spec: Mapping[str, Any], config: Mapping[str, Any], size: int | None) -> Mapping[str, Any]:
-    """Without added tokens that the model lacks and no prompt needs, such as Gemma 3 1B's for images."""
+    """Drop added tokens that the model lacks and no prompt needs, such as Gemma 3 1B's for images."""
     if not isinstance(size, int):
         return spec
     needed = str([config.get(name) for name in ("chat_template", "bos_token", "eos_token")])
@@ -106,13 +106,13 @@ def _pieces(spec: Mapping[str, Any]) -> list[bytes]:
     return [by_id.get(id_, b"") for id_ in range(max(by_id) + 1)]
 
 
-def _opener(processor: Mapping[str, Any] | None) -> str:
+def _leading_token(processor: Mapping[str, Any] | None) -> str:
     """The special token that a post-processor puts before every text, or ''."""
     if not processor:
         return ""
     if processor["type"] == "TemplateProcessing":
         return str(processor["single"][0].get("SpecialToken", {}).get("id", ""))
-    return next(filter(None, map(_opener, processor.get("processors", []))), "")
+    return next(filter(None, map(_leading_token, processor.get("processors", []))), "")
 
 
 def _default_template(entry: Any) -> str | None:

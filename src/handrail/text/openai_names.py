@@ -1,4 +1,4 @@
-"""Telling the names of OpenAI's models, whose token ids mean other words to a local model."""
+"""Recognising OpenAI's model names. Their token ids mean other words to a local model."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""From a question, chat messages, raw text or ids to the ids that the model reads."""
+"""Prompt encoding: from a question, chat messages, raw text or ids to token ids."""
 
 import operator
 import re
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from handrail.errors import ContextLengthError, InputError, OptionError
 from handrail.text.chat import CLOSE_THOUGHT, OPEN_THOUGHT, ChatTemplate
 from handrail.text.tokenizer import Tokenizer
-from handrail.text.tools import CallForm, Message, Tool, in_plain_words, native_form
+from handrail.text.tools import CallForm, Message, Tool, native_form, tools_as_text
 
 #: Longer prompts are refused before they are tokenised, which would take minutes.
 MAX_PROMPT_CHARACTERS = 2_000_000
@@ -79,15 +79,15 @@ class Prompter:
     def conversation(
         self, messages: Sequence[Message], tools: Sequence[Tool], *, native: bool, think: int | None
     ) -> list[int]:
-        """Messages that may hold tool calls and results. If not `native`, the template sees only text."""
+        """Encode messages with tool calls and results. If not `native`, the template sees only text."""
         if native:
             return self._render(messages, think, tools=self._hide([*tools]) or None)
         try:
-            return self._render(in_plain_words(messages, tools, system=True), think)
+            return self._render(tools_as_text(messages, tools, system=True), think)
         except InputError:
             if not tools and all(message["role"] != "system" for message in messages):
                 raise
-            return self._render(in_plain_words(messages, tools, system=False), think)
+            return self._render(tools_as_text(messages, tools, system=False), think)
 
     def _chat(self, messages: list[dict[str, str]], system: str | None, think: int | None) -> list[int]:
         if system is not None and system != "":
@@ -101,10 +101,10 @@ class Prompter:
                 "This model has no chat template, so it cannot take messages or a system prompt. "
                 "Give it a raw prompt, or load it with chat_template= (--chat-template)."
             )
-        _limit(sum(len(message["content"]) for message in messages), "The prompt")
+        _check_length(sum(len(message["content"]) for message in messages), "The prompt")
         # Markup in the users' text is hidden while the template runs, and comes back as plain text.
         rendered = self._template.render(self._hide([*messages]), enable_thinking=bool(think), **variables)
-        _limit(len(self._reveal(rendered)) if variables else 0, "The prompt with its tools")
+        _check_length(len(self._reveal(rendered)) if variables else 0, "The prompt with its tools")
         is_open = rendered.rstrip().endswith(OPEN_THOUGHT)
         if think and self.supports_thinking and not is_open:
             rendered += f"{OPEN_THOUGHT}\n"
@@ -160,7 +160,7 @@ def about(text: str, question: Prompt) -> str:
 
 
 def with_note(prompt: Prompt, note: str) -> Prompt:
-    """The note goes after the user's last words, so that the prefix before it is still shared."""
+    """The note goes after the last user message, so that the prefix before it is still shared."""
     if not note:
         return prompt
     if isinstance(prompt, str):
@@ -181,7 +181,7 @@ def append_note(messages: Sequence[Message], note: str) -> list[Message]:
 def require_text(text: object, name: str, *, may_be_blank: bool = False) -> None:
     if not isinstance(text, str):
         raise InputError(f"{name} must be a string, not {type(text).__name__}.")
-    _limit(len(text), name)
+    _check_length(len(text), name)
     if not (may_be_blank or text.strip()):
         raise InputError(f"{name} is empty.")
     try:
@@ -190,7 +190,7 @@ def require_text(text: object, name: str, *, may_be_blank: bool = False) -> None
         raise InputError(f"{name} is not valid Unicode at character {error.start}.") from None
 
 
-def _limit(characters: int, name: str) -> None:
+def _check_length(characters: int, name: str) -> None:
     if characters > MAX_PROMPT_CHARACTERS:
         raise ContextLengthError(
             f"{name} has {characters} characters, and the limit is {MAX_PROMPT_CHARACTERS}. Shorten it."

@@ -1,11 +1,11 @@
-"""Tokens for exact bytes, from a tokenizer that may add to a text or rewrite it."""
+"""Byte-exact tokenisation, on top of a tokenizer that may add a space or normalise its text."""
 
 from collections.abc import Callable
 from functools import cached_property
 
 from handrail.text.tokenizer import Vocabulary
 
-#: A character that merges with nothing. It takes the space that SentencePiece puts before a text.
+#: A character that merges with nothing. Put first, it absorbs the space that SentencePiece adds.
 ANCHOR = "\x02"
 _LONGEST_GREEDY_BYTES = 16
 

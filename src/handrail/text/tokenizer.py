@@ -7,7 +7,7 @@ from typing import Protocol
 
 #: Some models add control tokens, such as <tool_call> and [INST], without marking them special.
 LOOKS_LIKE_MARKUP = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
-SMUGGLED = "This tokenizer turns part of the text into a special token. Remove that part."
+SPECIAL_TOKEN_IN_TEXT = "This tokenizer turns part of the text into a special token. Remove that part."
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Vocabulary:
 class Tokenizer(Protocol):
     vocabulary: Vocabulary
     chat_template: str | None
-    #: `bos_token` and its kin, as chat templates know them.
+    #: Variables for the chat template, such as `bos_token`.
     template_variables: Mapping[str, str]
 
     def encode(self, parts: Sequence[str | int]) -> list[int]:

@@ -1,4 +1,4 @@
-"""How tools, calls and their results are put to a model: in its template's own form, or else in ours."""
+"""Tool-call formats: the chat template's own, found by probing it, or else a plain-text fallback."""
 
 import json
 import re
@@ -17,7 +17,7 @@ Tool: TypeAlias = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class CallForm:
-    """Calls are JSON objects with `name` and `key`, and this text around them."""
+    """A call is `{"name": ..., key: ...}`. `first`, `between` and `last` are the text around calls."""
 
     first: str
     #: None if a turn can have only one call.
@@ -27,7 +27,7 @@ class CallForm:
 
     @property
     def trigger(self) -> str:
-        """What tells a call from other text."""
+        """The text that marks the start of calls."""
         return tag[0] if (tag := re.match(r"<[^<>]+>", self.first)) else self.first or "{"
 
 
@@ -42,12 +42,9 @@ If you need none, reply as usual."""
 
 
 def native_form(template: ChatTemplate, vocabulary: Vocabulary) -> CallForm | None:
-    """Found by letting the template write calls. None unless they are JSON, with plain text around."""
-    tool = {
-        "name": "probe",
-        "description": "A probe's purpose",
-        "parameters": {"type": "object", "properties": {}},
-    }
+    """Render sample calls to find their form. None unless they are JSON, with plain text around."""
+    parameters = {"type": "object", "properties": {}}
+    tool = {"name": "probe", "description": "A probe's purpose", "parameters": parameters}
     tools, asking = [{"type": "function", "function": tool}], {"role": "user", "content": "Go."}
     call = {"type": "function", "id": "probe0001", "function": {"name": "probe", "arguments": {"x": 1}}}
 
@@ -75,26 +72,26 @@ def native_form(template: ChatTemplate, vocabulary: Vocabulary) -> CallForm | No
     return None if "{" in glue or any(name in glue for name in special) else form
 
 
-def in_plain_words(messages: Sequence[Message], tools: Sequence[Tool], *, system: bool) -> list[Message]:
-    """A conversation with no calls or results. Without `system`, what that role says is the user's."""
+def tools_as_text(messages: Sequence[Message], tools: Sequence[Tool], *, system: bool) -> list[Message]:
+    """Write tools, calls and results into the content. Without `system`, that role becomes "user"."""
     described = "\n".join(_dumps(tool["function"]) for tool in tools)
-    briefing = [{"role": "system", "content": _INSTRUCTIONS.format(tools=described)}] if tools else []
+    preamble = [{"role": "system", "content": _INSTRUCTIONS.format(tools=described)}] if tools else []
     at = int(messages[0]["role"] == "system")
     plain: list[Message] = []
     joins = False
-    for message in [*messages[:at], *briefing, *messages[at:]]:
+    for message in [*messages[:at], *preamble, *messages[at:]]:
         role, content = message["role"], message["content"]
         if calls := message.get("tool_calls"):
             content += OWN_FORM.first + _dumps([call["function"] for call in calls])[1:-1] + OWN_FORM.last
         if role == "tool":
             content = f"<tool_response>{content}</tool_response>"
-        borrowed = role == "tool" or (role == "system" and not system)
-        role = "user" if borrowed else role
-        # Many templates want the roles to alternate, so no turn of ours may stand beside one of its role.
-        joins, joined = borrowed or message in briefing, joins
+        recast = role == "tool" or (role == "system" and not system)
+        role = "user" if recast else role
+        # Many templates want the roles to alternate, so added or recast turns join their neighbours.
+        joins, joined = recast or message in preamble, joins
         if plain and plain[-1]["role"] == role and (joins or joined):
             content = f"{plain.pop()['content']}\n\n{content}"
-        kept = {key: message[key] for key in ("name", "reasoning_content") if key in message and not borrowed}
+        kept = {key: message[key] for key in ("name", "reasoning_content") if key in message and not recast}
         plain.append({"role": role, "content": content, **kept})
     return plain
 

@@ -21,7 +21,7 @@ class Written:
         #: Whether the last token is a stop token.
         self.stopped = False
         self.discarded_tokens = 0
-        #: The shortest that it has been since `take_unchanged`.
+        #: The buffer's least length since `take_unchanged`.
         self._fewest = 0
 
     def __len__(self) -> int:
@@ -60,6 +60,6 @@ class Written:
         self._fewest = start
 
     def take_unchanged(self) -> int:
-        """How many of the tokens that were there at the last call no rollback has touched since."""
+        """The length of the prefix that no rollback has touched since the last call."""
         unchanged, self._fewest = self._fewest, len(self)
         return unchanged

@@ -16,7 +16,7 @@ class Memory:
         assert not self.sequences[target]
         self.sequences[target] = self.sequences[source][:length]
 
-    def cut(self, sequence, length):
+    def truncate(self, sequence, length):
         del self.sequences[sequence][length:]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from handrail.backends.config import LoadConfig
 from handrail.backends.devices import Device
 from handrail.backends.llamacpp.context import Context
-from handrail.backends.llamacpp.library import NO_GPU, Weights, start, vet
+from handrail.backends.llamacpp.library import NO_GPU, Weights, check_headers, start
 from handrail.backends.llamacpp.sequences import Sequences
 from handrail.backends.llamacpp.tokenizer import GgufTokenizer
 from handrail.backends.protocol import UNSHAREABLE, ForwardBatch, Limits
@@ -73,7 +73,7 @@ class LlamaCppLoader:
         weights, gpu = Weights(self._files, **self._placement), self.device != "cpu"
         pass_tokens = _GPU_PASS_TOKENS if gpu else _CPU_PASS_TOKENS
         try:
-            _refuse_other_kinds(weights)
+            _require_plain_decoder(weights)
             context = Context(weights, kv_cache, context_tokens, pass_tokens, self._threads, gpu=gpu)
         except ModelError:
             weights.free()
@@ -96,7 +96,7 @@ loader = LlamaCppLoader
 
 def describe(files: Sequence[Path]) -> tuple[Tokenizer, dict[str, Any]]:
     """The tokenizer, and some values under the names of config.json. No weight is read."""
-    vet(files)
+    check_headers(files)
     header = Weights(files, vocab_only=True)
     tokenizer = GgufTokenizer(header)
     keys = {f"{role}_token_id": f"tokenizer.ggml.{role}_token_id" for role in ("bos", "eos")}
@@ -109,7 +109,7 @@ def has_gpu() -> bool:
     start()
     if not llama_cpp.llama_supports_rpc():
         return bool(llama_cpp.llama_supports_gpu_offload())
-    # That counts the mere ability to reach other machines. Ask for a discrete or an integrated GPU.
+    # RPC support alone counts as GPU offload, so look for a device: 1 is a discrete GPU, 2 an integrated one.
     find = getattr(llama_cpp.llama_cpp._lib, "ggml_backend_dev_by_type", None)
     return find is not None and any(map(find, (1, 2)))
 
@@ -133,7 +133,7 @@ def place(device: Device) -> tuple[str, dict[str, Any]]:
     return "gpu" if device.name == "auto" else device.name, settings
 
 
-def _refuse_other_kinds(weights: Weights) -> None:
+def _require_plain_decoder(weights: Weights) -> None:
     model, name = weights.pointer, weights.metadata("general.architecture")
     if llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model):
         raise ModelError(UNSHAREABLE.format(name, "it has recurrent layers"))

@@ -27,7 +27,7 @@ class Context:
         params = llama_cpp.llama_context_default_params()
         params.n_seq_max = min(llama_cpp.llama_max_parallel_sequences(), pass_tokens)
         params.n_batch = params.n_ubatch = pass_tokens
-        params.n_ctx = max(cells, pass_tokens)  # It aborts if a batch has fewer tokens than it has sequences.
+        params.n_ctx = max(cells, pass_tokens)  # llama.cpp aborts on fewer batch tokens than sequences.
         params.n_threads = params.n_threads_batch = threads
         params.type_k = params.type_v = _CACHE_TYPES[kv_cache]
         params.kv_unified = params.swa_full = params.no_perf = True
@@ -53,7 +53,7 @@ class Context:
         for each in self._ids([target]):
             llama_cpp.llama_memory_seq_cp(self._memory, source * self._copies, each, 0, length)
 
-    def cut(self, sequence: int, length: int) -> None:
+    def truncate(self, sequence: int, length: int) -> None:
         for each in self._ids([sequence]):
             llama_cpp.llama_memory_seq_rm(self._memory, each, length, -1)
 

@@ -1,4 +1,4 @@
-"""llama.cpp's library: its log, and its models."""
+"""Wrappers for llama.cpp's C API: log capture and model loading."""
 
 import ctypes
 import logging
@@ -18,7 +18,7 @@ from handrail.errors import ModelError, first_line
 from handrail.models.gguf import has_magic
 
 _LOGGER = logging.getLogger("handrail.llamacpp")
-_LOGGER.addHandler(logging.NullHandler())  # What matters to a caller is raised.
+_LOGGER.addHandler(logging.NullHandler())  # Failures reach the caller as exceptions.
 #: Without the last two, llama.cpp still takes memory on each GPU.
 NO_GPU = {"n_gpu_layers": 0, "split_mode": llama_cpp.LLAMA_SPLIT_MODE_NONE, "main_gpu": -1}
 _ERROR, _CONTINUED = 4, 5
@@ -80,7 +80,7 @@ class Weights:
         return buffer.value.decode(errors="replace")
 
 
-def vet(files: Sequence[Path]) -> None:
+def check_headers(files: Sequence[Path]) -> None:
     """llama.cpp aborts on some damaged headers, so another process reads them first."""
     for file in files:
         if not has_magic(file):
@@ -97,11 +97,11 @@ def vet(files: Sequence[Path]) -> None:
         raise ModelError(f"{files[0]} is damaged: it stops llama.cpp ({reason}). Get the file again.")
 
 
-def _try(files: Sequence[Path]) -> None:
+def _dry_run(files: Sequence[Path]) -> None:
     simulated = {"no_alloc": True, "load_mode": llama_cpp.LLAMA_LOAD_MODE_NONE, **NO_GPU}
     weights = Weights(files, **simulated)
     llama_cpp.llama_init_from_model(weights.pointer, llama_cpp.llama_context_default_params())
 
 
 if __name__ == "__main__":
-    _try([*map(Path, sys.argv[1:])])
+    _dry_run([*map(Path, sys.argv[1:])])

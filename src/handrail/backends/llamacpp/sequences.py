@@ -1,7 +1,7 @@
-"""The engine's forest of tokens, on llama.cpp's few sequences. Bookkeeping only: the caller acts on it.
+"""Maps the engine's token tree onto llama.cpp's limited sequence ids, with LRU eviction.
 
-A sequence holds one whole path from a root. In a unified cache, sequences share cells. When none is free,
-the one that was longest unused is given up, and tokens that only it held are computed again if needed.
+A sequence holds one whole path from a root. In a unified cache, sequences share cells. Tokens that only
+an evicted sequence held are computed again if needed.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from handrail.backends.protocol import NO_PARENT, ForwardBatch
 class Memory(Protocol):
     def copy(self, source: int, target: int, length: int) -> None: ...
 
-    def cut(self, sequence: int, length: int) -> None: ...
+    def truncate(self, sequence: int, length: int) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Sequences:
     def __init__(self, count: int, memory: Memory) -> None:
         self._count, self._memory = count, memory
         self._rows: dict[int, Row] = {}
-        #: The keys in each sequence that is in use, by position. Longest unused first.
+        #: The keys in each sequence that is in use, by position. Least recently used first.
         self._paths: dict[int, list[int]] = {}
 
     def __len__(self) -> int:
@@ -59,12 +59,12 @@ class Sequences:
                 path.pop()
             if path and self._holder(path[-1]) is None:
                 self._paths[sequence] = path
-            self._memory.cut(sequence, len(path) if sequence in self._paths else 0)
+            self._memory.truncate(sequence, len(path) if sequence in self._paths else 0)
 
     def reset(self) -> None:
-        """Give up every sequence, when it is not known what llama.cpp holds."""
+        """Clear every sequence. After a failed pass, it is not known what llama.cpp holds."""
         for sequence in range(self._count):
-            self._memory.cut(sequence, 0)
+            self._memory.truncate(sequence, 0)
         self._paths.clear()
 
     def _assign(self, group: list[Row]) -> list[tuple[Row, list[int]]]:
@@ -97,7 +97,7 @@ class Sequences:
         free = next((n for n in range(self._count) if n not in self._paths), None)
         if free is None:
             free = next(n for n in self._paths if n not in in_use)
-            self._memory.cut(free, 0)
+            self._memory.truncate(free, 0)
         in_use.add(free)
         self._paths[free] = []
         if source is not None:

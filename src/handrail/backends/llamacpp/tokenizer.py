@@ -10,7 +10,7 @@ import llama_cpp
 from handrail.backends.llamacpp.library import Weights
 from handrail.errors import InputError, ModelError
 from handrail.text.spelling import ANCHOR, Speller
-from handrail.text.tokenizer import LOOKS_LIKE_MARKUP, SMUGGLED, Vocabulary
+from handrail.text.tokenizer import LOOKS_LIKE_MARKUP, SPECIAL_TOKEN_IN_TEXT, Vocabulary
 
 _NOT_TEXT = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 # Some BPE tokenizers split words with std::regex, which overflows the stack on a very long one.
@@ -38,10 +38,8 @@ class GgufTokenizer:
             for id_, name in enumerate(names)
             if kinds[id_] & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED and LOOKS_LIKE_MARKUP.fullmatch(name)
         }
-        named = {
-            f"{role}_token": getattr(llama_cpp, f"llama_vocab_{role}")(inner)
-            for role in ("bos", "eos", "pad")
-        }
+        roles = ("bos", "eos", "pad")
+        named = {f"{role}_token": getattr(llama_cpp, f"llama_vocab_{role}")(inner) for role in roles}
         named = {role: id_ for role, id_ in named.items() if 0 <= id_ < len(pieces)}
         bos = named.get("bos_token") if llama_cpp.llama_vocab_get_add_bos(inner) else None
         markup = added | {names[id_]: id_ for id_ in special if names[id_]}
@@ -68,7 +66,7 @@ class GgufTokenizer:
             if isinstance(after, int) and self._kinds[after] & llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP:
                 part = part.rstrip(_SPACES)
             if not self._never_from_text.isdisjoint(plain := self._plain(part)):
-                raise InputError(SMUGGLED)
+                raise InputError(SPECIAL_TOKEN_IN_TEXT)
             ids += plain
         return ids
 
@@ -96,10 +94,9 @@ class GgufTokenizer:
 
     def _pieces(self, size: int) -> list[bytes]:
         pieces, buffer = [], ctypes.create_string_buffer(256)
+        to_piece = llama_cpp.llama_token_to_piece
         for id_ in range(size):
-            while (
-                length := llama_cpp.llama_token_to_piece(self._inner, id_, buffer, len(buffer), 0, True)
-            ) < 0:
+            while (length := to_piece(self._inner, id_, buffer, len(buffer), 0, True)) < 0:
                 buffer = ctypes.create_string_buffer(-length)
             pieces.append(buffer.raw[:length])
         while pieces and not pieces[-1]:  # A head may be padded beyond the vocabulary.

@@ -13,10 +13,9 @@ from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
 from handrail.backends.onnx.session import Session
 from handrail.backends.protocol import ForwardBatch, Limits
-from handrail.errors import ModelError
 from handrail.models.architecture import Architecture
 from handrail.models.checkpoint import Checkpoint
-from handrail.models.source import ModelSource
+from handrail.models.source import ModelSource, check_vocabulary_size
 from handrail.models.store import Bundle, Store
 from handrail.text.tokenizer import Tokenizer
 from handrail.types import Floats, KVCache, Progress, Quantize
@@ -40,10 +39,10 @@ class OnnxBackend:
         logits = self._session.run(batch)[0][: len(batch.logit_rows)]
         if batch.logit_ids is not None:
             return logits[:, list(batch.logit_ids)]
-        return logits[:, : len(self.tokenizer.vocabulary.pieces)]  # A head may be padded beyond it.
+        return logits[:, : len(self.tokenizer.vocabulary.pieces)]  # The LM head may be padded.
 
     def drop(self, keys: Iterable[int]) -> None:
-        self._session.drop(keys)
+        self._session.cells.drop(keys)
 
     def close(self) -> None:
         vars(self).pop("_session", None)
@@ -59,11 +58,7 @@ class OnnxLoader:
         self._store = Store(progress)
         self._model = Architecture.from_config(source.config())
         self.tokenizer = source.tokenizer()
-        if (size := len(self.tokenizer.vocabulary.pieces)) > self._model.vocabulary:
-            raise ModelError(
-                f"The tokenizer has {size} tokens, but the model has only {self._model.vocabulary}. "
-                "Use the tokenizer that the model was trained with."
-            )
+        check_vocabulary_size(self.tokenizer, self._model.vocabulary)
 
     def fetch(self, kv_cache: KVCache) -> Path:
         return self.prepare(kv_cache)[0].folder
@@ -83,7 +78,7 @@ class OnnxLoader:
             return weights, None
         from handrail.backends.onnx import calibration  # It imports `onnx`, which is slow to load.
 
-        # Not the sample's ids, which change daily under a template that prints the date.
+        # The recipe omits the calibration text's ids: they change daily if the template prints the date.
         recipe = [weights.folder.name, [f"{frequency:.6g}" for frequency in model.frequencies]]
         return weights, self._store.bundle(
             recipe, lambda: calibration.calibrate(model, weights, self.tokenizer, self._threads)
@@ -97,24 +92,21 @@ class OnnxLoader:
         graph = self._graph(weights, kv, scales)
         session = Session(graph, model, weights, kv, context_tokens, self._threads)
         self._progress("Loading", 1, 1)
-        limits = Limits(
-            context_tokens, min(context_tokens, model.positions), PASS_TOKENS, max_foreign_tokens=2048
-        )
+        max_model_len = min(context_tokens, model.positions)
+        limits = Limits(context_tokens, max_model_len, PASS_TOKENS, max_foreign_tokens=2048)
         return OnnxBackend(session, self.tokenizer, limits)
 
     def _graph(self, weights: Bundle, kv: KVFormat, scales: Bundle | None) -> bytes:
-        """Kept too, under the hash of the code that writes it."""
+        """The serialised graph, cached under a hash of the code that builds it."""
 
         def build() -> bytes:
-            from handrail.backends.onnx.graph import build_graph
+            from handrail.backends.onnx.graph import GraphBuilder
 
-            return build_graph(self._model, weights, kv, scales)
+            return GraphBuilder(self._model, weights, kv, scales).build()
 
         code = b"".join((files("handrail") / f"{name}.py").read_bytes() for name in _GRAPH_MODULES)
-        return self._store.memo(
-            [weights.folder.name, kv.name, scales and scales.folder.name, hashlib.sha256(code).hexdigest()],
-            build,
-        )
+        version = hashlib.sha256(code).hexdigest()
+        return self._store.memo([weights.folder.name, kv.name, scales and scales.folder.name, version], build)
 
 
 def loader(model: str, config: LoadConfig, progress: Progress, refresh: bool) -> OnnxLoader:

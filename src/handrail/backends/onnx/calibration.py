@@ -11,7 +11,7 @@ import numpy as np
 
 from handrail.backends.onnx import rotation
 from handrail.backends.onnx.convert import Tensors
-from handrail.backends.onnx.graph import build_graph
+from handrail.backends.onnx.graph import GraphBuilder
 from handrail.backends.onnx.kv import KV_FORMATS
 from handrail.backends.onnx.session import Session
 from handrail.backends.protocol import ForwardBatch
@@ -41,7 +41,7 @@ def _sample_ids(tokenizer: Tokenizer, model: Architecture) -> list[int]:
 def calibrate(model: Architecture, weights: Bundle, tokenizer: Tokenizer, threads: int) -> Tensors:
     ids = _sample_ids(tokenizer, model)
     exact = KV_FORMATS["f32"]
-    graph = build_graph(model, weights, exact, None, probe=True)
+    graph = GraphBuilder(model, weights, exact, None, probe=True).build()
     batch = ForwardBatch()
     for position, token in enumerate(ids):
         batch.add(position, position - 1, token, position)
@@ -53,14 +53,14 @@ def calibrate(model: Architecture, weights: Bundle, tokenizer: Tokenizer, thread
 
 
 def _fit(model: Architecture, q: Floats, k: Floats, v: Floats) -> Tensors:
-    # The sample is short, so its keys are turned as if they stood anywhere in the model's context.
+    # The sample is short, so RoPE is applied at random positions of the model's whole context.
     positions = np.random.default_rng(0).integers(model.positions, size=len(k))
     positions[0] = 0
-    q, k = (_turned(x, model, positions) for x in (q, k))
+    q, k = (_apply_rope(x, model, positions) for x in (q, k))
     mean = k.mean(axis=(0, 2), keepdims=True)
     gain = np.sqrt(_rms(q) / _rms(k - mean))
     keys = rotation.rotate((k - mean) * gain)
-    # Most heads rest their attention on the first token, whose key is far from all others. It is never
+    # The first token is an attention sink, and its key is far from all others. It is never
     # clipped, and the mean is nudged so that it falls exactly on a 4-bit step.
     sink = keys[:1]
     scales = {
@@ -76,11 +76,11 @@ def _fit(model: Architecture, q: Floats, k: Floats, v: Floats) -> Tensors:
         yield f"v_scale{bits}", _rms(v.reshape(k.shape)) * step
 
 
-def _turned(x: Floats, model: Architecture, positions: np.ndarray) -> Floats:
-    """The rotary embedding, giving [tokens, kv heads, heads for each, channels]."""
+def _apply_rope(x: Floats, model: Architecture, positions: np.ndarray) -> Floats:
+    """Returns [tokens, kv heads, heads for each, channels]."""
     first, second = np.split(x.reshape(len(x), model.kv_heads, -1, model.head_size), 2, axis=3)
-    turned = (first + 1j * second) * np.exp(1j * np.outer(positions, model.frequencies))[:, None, None]
-    return np.concatenate([turned.real, turned.imag], axis=3).astype(np.float32)
+    rotated = (first + 1j * second) * np.exp(1j * np.outer(positions, model.frequencies))[:, None, None]
+    return np.concatenate([rotated.real, rotated.imag], axis=3).astype(np.float32)
 
 
 def _rms(x: Floats) -> Floats:

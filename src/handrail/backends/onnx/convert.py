@@ -36,9 +36,8 @@ def convert(checkpoint: Checkpoint, model: Architecture, quantize: Quantize, pro
             yield f"{index}.{name}", tensor
     progress("Building", steps - 1, steps)
     norm = checkpoint.read("model.norm.weight")
-    head = (
-        rotation.rotate(checkpoint.read(checkpoint.head_name, r) * norm) for r in _chunks(model.vocabulary)
-    )
+    head_chunks = (checkpoint.read(checkpoint.head_name, rows) for rows in _chunks(model.vocabulary))
+    head = (rotation.rotate(chunk * norm) for chunk in head_chunks)
     yield from _stored("head", head, "none" if quantize == "none" else "int8")
     progress("Building", steps, steps)
 
@@ -47,13 +46,13 @@ def _layer(checkpoint: Checkpoint, model: Architecture, index: int, quantize: Qu
     def read(name: str) -> Floats:
         return checkpoint.read(f"model.layers.{index}.{name}")
 
-    def reader(name: str, norm: str) -> Floats:
+    def folded(name: str, norm: str) -> Floats:
         return rotation.rotate(read(f"{name}.weight") * read(f"{norm}.weight"))
 
     def linear(name: str, weights: Floats) -> Tensors:
         return _stored(name, (weights[rows] for rows in _chunks(len(weights))), quantize)
 
-    q, k, v = (reader(f"self_attn.{name}_proj", "input_layernorm") for name in "qkv")
+    q, k, v = (folded(f"self_attn.{name}_proj", "input_layernorm") for name in "qkv")
     yield from linear("qkv", np.concatenate([q, k, rotation.rotate(v.T, model.head_size).T]))
     if "q_proj" in model.biased:
         q, k, v = (read(f"self_attn.{name}_proj.bias") for name in "qkv")
@@ -67,7 +66,7 @@ def _layer(checkpoint: Checkpoint, model: Architecture, index: int, quantize: Qu
         yield "out.bias", rotation.rotate(read("self_attn.o_proj.bias"))
 
     for name in ("gate", "up"):
-        yield from linear(name, reader(f"mlp.{name}_proj", "post_attention_layernorm"))
+        yield from linear(name, folded(f"mlp.{name}_proj", "post_attention_layernorm"))
     down = read("mlp.down_proj.weight")
     if quantize != "none":
         left, right = rotation.kronecker_factors(model.intermediate)

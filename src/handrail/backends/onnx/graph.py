@@ -1,4 +1,4 @@
-"""The transformer as an ONNX graph. All jobs are packed into one sequence of tokens."""
+"""The transformer as an ONNX graph. All requests are packed into one sequence of tokens."""
 
 import numpy as np
 
@@ -13,16 +13,16 @@ from handrail.models.store import Bundle
 _Scaled = tuple[str, str | None]
 
 
-def build_graph(
-    model: Architecture, weights: Bundle, kv: KVFormat, calibration: Bundle | None, *, probe: bool = False
-) -> bytes:
+class GraphBuilder:
     """With `probe`, each layer's queries, keys and values are outputs too, before the rotary embedding."""
-    return _Transformer(model, weights, kv, calibration, probe).build()
 
-
-class _Transformer:
     def __init__(
-        self, model: Architecture, weights: Bundle, kv: KVFormat, calibration: Bundle | None, probe: bool
+        self,
+        model: Architecture,
+        weights: Bundle,
+        kv: KVFormat,
+        calibration: Bundle | None,
+        probe: bool = False,
     ) -> None:
         self._model, self._kv, self._calibration, self._probe = model, kv, calibration, probe
         self._g = Nodes(weights)
@@ -38,12 +38,12 @@ class _Transformer:
         g.input("window", np.int32, [1])
         rows = g.input("logit_rows", np.int64, ["rows"])
 
-        self._zero_points = self._one_for_each_row(stream)
+        self._zero_points = self._row_zero_points(stream)
         for layer in range(model.layers):
             attended = self._attention(layer, self._norm(stream))
-            if layer == model.layers - 1:  # The cache is written, so the other rows are done.
+            if layer == model.layers - 1:  # All KV is written, so only the logit rows go on.
                 stream, attended = (g.op("Gather", value, rows, axis=1) for value in (stream, attended))
-                self._zero_points = self._one_for_each_row(stream)
+                self._zero_points = self._row_zero_points(stream)
             stream = self._added(stream, self._product(f"{layer}.out", attended))
             stream = self._added(stream, self._mlp(layer, self._norm(stream)))
         g.multi("Identity", [self._linear("head", self._norm(stream))], [g.output("logits", np.float32)])
@@ -95,7 +95,7 @@ class _Transformer:
     def _mlp(self, layer: int, x: str) -> _Scaled:
         g, width = self._g, self._model.intermediate
         gate = g.op("QuickGelu", self._linear(f"{layer}.gate", x), alpha=1.0, domain=MICROSOFT)  # SiLU
-        up, scale = self._product(f"{layer}.up", x)  # All after it is linear, so its scale can wait.
+        up, scale = self._product(f"{layer}.up", x)  # The rest is linear, so the scale is applied last.
         inner = g.op("Mul", gate, up)
         if not g.has_weight(f"{layer}.down.f32"):
             left, right = rotation.kronecker_factors(width)
@@ -104,29 +104,22 @@ class _Transformer:
         return self._product(f"{layer}.down", inner, width, scale)
 
     def _added(self, stream: str, term: _Scaled) -> str:
+        g = self._g
         y, scale = term
-        return (
-            self._g.op("GatedAdd", stream, y, scale, domain=MICROSOFT)
-            if scale
-            else self._g.op("Add", stream, y)
-        )
+        return g.op("GatedAdd", stream, y, scale, domain=MICROSOFT) if scale else g.op("Add", stream, y)
 
     def _linear(self, name: str, x: str) -> str:
         y, scale = self._product(name, x)
         return self._g.op("Mul", y, scale) if scale else y
 
     def _product(self, name: str, x: str, inputs: int = 0, scale: str | None = None) -> _Scaled:
-        """`scale` is one that `x` is still owed."""
+        """`scale` is a factor for each token that has not been applied to `x` yet."""
         g = self._g
         if g.has_weight(f"{name}.int8"):
             codes, step = self._quantised(x)
-            tensors = (
-                g.weight(f"{name}.int8"),
-                g.constant(1),
-                g.weight(f"{name}.scales"),
-                g.constant(128, np.uint8),
-            )
-            y = g.op("MatMulIntegerToFloat", codes, *tensors, domain=MICROSOFT)
+            weight, unit_scale = g.weight(f"{name}.int8"), g.constant(1)
+            scales, zero_point = g.weight(f"{name}.scales"), g.constant(128, np.uint8)
+            y = g.op("MatMulIntegerToFloat", codes, weight, unit_scale, scales, zero_point, domain=MICROSOFT)
             scale = g.op("Mul", step, scale) if scale else step
         elif g.has_weight(f"{name}.int4"):
             model = self._model
@@ -141,7 +134,7 @@ class _Transformer:
         return g.op("Add", g.op("Mul", y, scale) if scale else y, g.weight(f"{name}.bias")), None
 
     def _quantised(self, x: str) -> tuple[str, str]:
-        """Each token as bytes, with a step of its own, so that its result owes nothing to its neighbours.
+        """Per-token uint8 codes and steps, so that a token's result does not depend on its batch.
 
         A row of zeros gets arbitrary bytes, which its step of zero then cancels.
         """
@@ -149,21 +142,18 @@ class _Transformer:
             g = self._g
             peak = g.op("ReduceMax", g.op("Abs", x), g.constant([-1], np.int64))
             step = g.op("Mul", peak, g.constant(1 / 127))
-            self._as_bytes[x] = (
-                g.op("QuantizeLinear", x, g.reshape(step, -1), self._zero_points, axis=1),
-                step,
-            )
+            codes = g.op("QuantizeLinear", x, g.reshape(step, -1), self._zero_points, axis=1)
+            self._as_bytes[x] = codes, step
         return self._as_bytes[x]
 
-    def _one_for_each_row(self, x: str) -> str:
+    def _row_zero_points(self, x: str) -> str:
         g = self._g
         return g.op("Expand", g.constant(128, np.uint8), g.op("Shape", x, start=1, end=2))
 
     def _norm(self, x: str, weight: str | None = None) -> str:
-        weight = weight or self._g.constant(np.ones(self._model.hidden))
-        return self._g.op(
-            "SimplifiedLayerNormalization", x, weight, epsilon=self._model.norm_epsilon, axis=-1
-        )
+        g, model = self._g, self._model
+        weight = weight or g.constant(np.ones(model.hidden))
+        return g.op("SimplifiedLayerNormalization", x, weight, epsilon=model.norm_epsilon, axis=-1)
 
     def _head_norm(self, x: str, name: str) -> str:
         g = self._g

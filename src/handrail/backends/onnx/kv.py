@@ -1,4 +1,4 @@
-"""The memory of the KV cache."""
+"""KV cache formats, and buffers in lazily committed memory."""
 
 import mmap
 from contextlib import suppress

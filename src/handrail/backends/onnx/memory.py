@@ -1,11 +1,11 @@
-"""The most memory that a model can come to use, and the settings that keep it within a limit."""
+"""A worst-case memory estimate, and the choice of a KV format that fits."""
 
 from handrail.backends.onnx.kv import KV_FORMATS, KVFormat
 from handrail.errors import ModelError
 from handrail.models.architecture import Architecture
 from handrail.types import KVCache, Quantize
 
-#: The matrix products gain nothing beyond it, and attention wastes more on the cells that it hides.
+#: Tokens in a batch. With more, matrix products get no faster, and attention wastes more on masked cells.
 PASS_TOKENS = 192
 
 _BYTES_PER_WEIGHT: dict[Quantize, float] = {"none": 4, "int8": 1, "int4": 0.625}
@@ -13,7 +13,7 @@ _INTERPRETER_BYTES = 300 << 20
 
 
 def worst_case_bytes(model: Architecture, quantize: Quantize, kv: KVFormat, context_tokens: int) -> int:
-    """With the pool full, and a full pass attending to all of it."""
+    """With the KV cache full, and a full batch attending to all of it."""
     table = model.vocabulary * model.hidden
     weights = model.layers * model.layer_parameters * _BYTES_PER_WEIGHT[quantize]
     weights += table * (8 if quantize == "none" else 3)  # The head and the embedding.

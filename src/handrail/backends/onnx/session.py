@@ -1,6 +1,6 @@
 """One ONNX Runtime session, bound to its KV cache."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,7 +35,7 @@ class Session:
         self._embedding = weights.array("embedding")
         self._frequencies = np.array(model.frequencies)
         # Finite, because a block of cells that is wholly minus infinity would give NaN.
-        self._hidden = np.float16(-65504) if kv.name == "f16" else np.float32(-1e30)
+        self._masked_score = np.float16(-65504) if kv.name == "f16" else np.float32(-1e30)
         self._caches = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in self._buffers.arrays]
         self._binding = self._runtime.io_binding()
         for n, cache in enumerate(self._caches):  # One buffer for both, so that attention appends in place.
@@ -52,7 +52,7 @@ class Session:
                 "embeddings": self._embedding[batch.tokens][None].astype(np.float32),
                 "cos": np.cos(angles).astype(np.float32),
                 "sin": np.sin(angles).astype(np.float32),
-                "mask": (~layout.visible * self._hidden)[None, None],
+                "mask": (~layout.visible * self._masked_score)[None, None],
                 "last_cell": np.array([window - 1], np.int32),
                 "window": np.array([window], np.int32),
                 # The kernels take no empty matrix, so the last row stands in when none is wanted.
@@ -65,15 +65,12 @@ class Session:
             self._runtime.run_with_iobinding(self._binding)
             results = [value.numpy()[0] for value in self._binding.get_outputs()[len(self._caches) :]]
         except BaseException:
-            self.drop(batch.keys)
-            self.cells.distrust_window()
+            self.cells.drop(batch.keys)
+            self.cells.force_compaction()
             raise
         if not np.isfinite(results[0][:, 0]).all():
-            self.cells.distrust_window()
+            self.cells.force_compaction()
         return results
-
-    def drop(self, keys: Iterable[int]) -> None:
-        self.cells.drop(keys)
 
 
 def _options(weights: Bundle, threads: int) -> onnxruntime.SessionOptions:
@@ -83,9 +80,7 @@ def _options(weights: Bundle, threads: int) -> onnxruntime.SessionOptions:
     # The graph is written with its fusions, so a search for more would only slow the start.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # It plans memory for each shape, and no two passes have the same.
-    for key, value in {
-        "session.model_external_initializers_file_folder_path": str(weights.folder),
-        "session.force_spinning_stop": "1",  # Idle threads would use up a container's quota.
-    }.items():
-        options.add_session_config_entry(key, value)
+    set_entry = options.add_session_config_entry
+    set_entry("session.model_external_initializers_file_folder_path", str(weights.folder))
+    set_entry("session.force_spinning_stop", "1")  # Idle threads would use up a container's quota.
     return options

@@ -1,4 +1,4 @@
-"""All jobs packed into one sequence, and kept apart by position ids and an attention mask."""
+"""Sequence packing: all requests share one sequence, kept apart by position ids and an attention mask."""
 
 import inspect
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ import torch
 from handrail.backends.cells import Cells, Layout
 from handrail.backends.protocol import ForwardBatch, Limits
 from handrail.backends.transformers.cache import CellCache
-from handrail.backends.transformers.fitness import windows
+from handrail.backends.transformers.compatibility import windows
 from handrail.text.tokenizer import Tokenizer
 from handrail.types import Floats, KVCache
 
@@ -38,10 +38,10 @@ class TransformersBackend:
                 logits = self._logits(batch, layout)
         except BaseException:
             self._cells.drop(batch.keys)
-            self._cells.distrust_window()
+            self._cells.force_compaction()
             raise
         if not np.isfinite(logits[:, :1]).all():
-            self._cells.distrust_window()
+            self._cells.force_compaction()
         return logits
 
     def drop(self, keys: Iterable[int]) -> None:

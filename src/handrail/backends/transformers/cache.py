@@ -35,7 +35,7 @@ class _Floats:
 
 
 class _Quantised(_Floats):
-    """Each block of values is spread between its least and its greatest, in 8 bits or 4."""
+    """Min-max quantisation of each block of values, to 8 bits or 4."""
 
     def __init__(self, like: Any, cells: int, kind: KVCache) -> None:
         self._top = 15 if kind == "q4" else 255

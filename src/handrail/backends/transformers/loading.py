@@ -1,4 +1,4 @@
-"""From a model's name, or a model that is loaded already, to the backend."""
+"""The transformers loader, for a model's name or a model that is loaded already."""
 
 import json
 import re
@@ -13,10 +13,10 @@ import transformers
 from handrail.backends.config import LoadConfig
 from handrail.backends.devices import Device
 from handrail.backends.protocol import Limits
-from handrail.backends.transformers import fitness
+from handrail.backends.transformers import compatibility
 from handrail.backends.transformers.backend import TransformersBackend
 from handrail.errors import HandrailError, ModelError, OptionError, first_line
-from handrail.models.source import ModelSource, stop_ids_of
+from handrail.models.source import ModelSource, check_vocabulary_size, stop_ids_of
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
 from handrail.types import KVCache, Progress
@@ -58,11 +58,11 @@ class TransformersLoader:
             if tokenizer is None and not name:
                 raise OptionError("This model has no name to find its tokenizer by. Give it as tokenizer=.")
         if tokenizer is None:
-            with _explained(name):
+            with _as_model_error(name):
                 tokenizer = transformers.AutoTokenizer.from_pretrained(
                     name, revision=revision, trust_remote_code=self._trusted
                 )
-        self.tokenizer = _adopt(tokenizer, descriptions)
+        self.tokenizer = _wrap_tokenizer(tokenizer, descriptions)
 
     def fetch(self, kv_cache: KVCache) -> Path:
         return Path(self._model.weight_files()[0].parent)
@@ -71,20 +71,16 @@ class TransformersLoader:
         if self._threads:
             torch.set_num_threads(self._threads)
         model = self._read(self._model) if isinstance(self._model, ModelSource) else self._model
-        fitness.check_kind(model)
+        compatibility.check_kind(model)
         model.eval()
-        config, size = model.config.get_text_config(), len(self.tokenizer.vocabulary.pieces)
-        if size > config.vocab_size:
-            raise ModelError(
-                f"The tokenizer has {size} tokens, but the model has only {config.vocab_size}. "
-                "Use the tokenizer that the model was trained with."
-            )
-        trial = Limits(fitness.TRIAL_CELLS, fitness.TRIAL_CELLS, fitness.TRIAL_CELLS, 0)
-        fitness.check_packing(model, TransformersBackend(model, self.tokenizer, trial, "auto"))
+        config, cells = model.config.get_text_config(), compatibility.TRIAL_CELLS
+        check_vocabulary_size(self.tokenizer, config.vocab_size)
+        trial = Limits(cells, cells, cells, 0)
+        compatibility.check_packing(model, TransformersBackend(model, self.tokenizer, trial, "auto"))
         gpu = self.device != "cpu"
         limits = Limits(
             context_tokens,
-            min(context_tokens, fitness.positions(config) or context_tokens),
+            min(context_tokens, compatibility.max_positions(config) or context_tokens),
             _GPU_PASS_TOKENS if gpu else _CPU_PASS_TOKENS,
             max_foreign_tokens=context_tokens if gpu else 2048,
             pass_cost_tokens=64 if gpu else 16,
@@ -93,13 +89,13 @@ class TransformersLoader:
 
     def _read(self, source: ModelSource) -> Any:
         where: dict[str, Any] = {"pretrained_model_name_or_path": source.name, "revision": source.revision}
-        if not self._trusted:  # Its code would have to be fetched too.
+        if not self._trusted:  # A trusted model loads by name, so that its code is fetched too.
             with suppress(ModelError):  # `transformers` reads other formats as well.
                 source.weight_files()
                 where = {"pretrained_model_name_or_path": source.folder}
         # Few CPUs are fast at 16 bits.
         dtype = torch.float32 if self.device == "cpu" else "auto"
-        with _explained(source.name), _without_bars():
+        with _as_model_error(source.name), _without_bars():
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
                 **where, dtype=dtype, trust_remote_code=self._trusted, output_loading_info=True
             )
@@ -145,19 +141,19 @@ def _place(device: Device) -> str:
     return kind if device.index is None else f"{kind}:{device.index}"
 
 
-def _adopt(tokenizer: Any, descriptions: list[dict[str, Any]]) -> Tokenizer:
+def _wrap_tokenizer(tokenizer: Any, descriptions: list[dict[str, Any]]) -> Tokenizer:
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise OptionError("tokenizer must be one from AutoTokenizer that is built on `tokenizers`.")
     config = {**tokenizer.special_tokens_map, "chat_template": tokenizer.chat_template}
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
-    adopted = HuggingFaceTokenizer(spec, config, stop_ids_of(descriptions), descriptions[0].get("vocab_size"))
-    if not adopted.vocabulary.stop_ids:
+    wrapped = HuggingFaceTokenizer(spec, config, stop_ids_of(descriptions), descriptions[0].get("vocab_size"))
+    if not wrapped.vocabulary.stop_ids:
         raise ModelError("The tokenizer names no token that ends a text. Set its eos_token.")
-    return adopted
+    return wrapped
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _as_model_error(name: str) -> Iterator[None]:
     try:
         yield
     except HandrailError:

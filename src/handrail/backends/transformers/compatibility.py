@@ -1,4 +1,4 @@
-"""Whether a model gives the right numbers when jobs are packed into one sequence."""
+"""Checks that a model's logits stay right when requests are packed into one sequence."""
 
 import inspect
 from typing import Any
@@ -10,15 +10,15 @@ from handrail.backends.protocol import NO_PARENT, UNSHAREABLE, Backend, ForwardB
 from handrail.errors import ModelError, first_line
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
-# These only show on texts that are longer than the trial's.
+# Settings that use a token's cache index, not its position. `check_packing` is too short to catch them.
 _COUNTS_CELLS = ("attention_layers", "attn_temperature_tuning", "keep_window_size")
 _TRIAL_TOKENS = 8
-#: The cells that the trial takes.
+#: The KV cells that `check_packing` needs.
 TRIAL_CELLS = 3 * _TRIAL_TOKENS
 
 
 def windows(config: Any) -> dict[str, int | None]:
-    """How far back each kind of layer looks. None for all the way."""
+    """The sliding window of each layer type. None for full attention."""
     kinds, declared = getattr(config, "layer_types", None), inspect.signature(type(config)).parameters
     window = getattr(config, "sliding_window", None) or None
     # A config keeps any key that it is given, also one that its model never reads.
@@ -31,7 +31,7 @@ def windows(config: Any) -> dict[str, int | None]:
     return {kind: window if kind == _SLIDING else None for kind in kinds}
 
 
-def positions(config: Any) -> int | None:
+def max_positions(config: Any) -> int | None:
     """LongRoPE changes every position's encoding once one is past the original length."""
     rope = getattr(config, "rope_parameters", None) or {}
     original = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
@@ -51,7 +51,7 @@ def check_kind(model: Any) -> None:
 
 
 def check_packing(model: Any, backend: Backend) -> None:
-    """Read a text in two passes with another between its tokens, and compare with the model's own result."""
+    """Prefill two interleaved sequences in two passes, and compare one's logits with an unpacked run's."""
     size = len(backend.tokenizer.vocabulary.pieces)
     ids, others = np.random.default_rng(0).integers(size, size=(2, _TRIAL_TOKENS)).tolist()
     passes, kind = (ForwardBatch(), ForwardBatch()), model.config.model_type
