@@ -1,8 +1,6 @@
 """The routes."""
 
 import time
-from collections.abc import Callable
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -10,14 +8,13 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
 from handrail import __version__
-from handrail.server.gate import Gate
+from handrail.server.middleware import AccessMiddleware
 from handrail.server.page import page
-from handrail.server.replies import Reply, json_response
+from handrail.server.replies import Reply, error_response, json_response
 from handrail.server.service import Service
-from handrail.wire import requests
 from handrail.wire.errors import WireError
 from handrail.wire.routes import POSTS
-from handrail.wire.served import Exchange, Json, Served
+from handrail.wire.served import Json
 
 _SCHEMAS = "#/components/schemas/{model}"
 
@@ -27,10 +24,10 @@ def build_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="Handrail", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(AccessMiddleware, service=service)
     started_at = int(time.time())
-    for path, (kind, answer) in POSTS.items():
-        _add_post(app, service, path, kind, answer)
+    for path in POSTS:
+        _add_post(app, service, path)
 
     def card(name: str) -> Json:
         served = service.ready()
@@ -66,35 +63,28 @@ def build_app(service: Service) -> FastAPI:
 
     @app.exception_handler(WireError)
     async def refused(_: Request, error: WireError) -> Response:
-        return json_response(error.body(), error.status)
+        return error_response(error)
 
     @app.exception_handler(HTTPException)
     async def no_route(_: Request, error: HTTPException) -> Response:
         message = f"{error.detail}. The routes that take POST are {', '.join(POSTS)}."
-        response = json_response(WireError(message, status=error.status_code).body(), error.status_code)
+        response = error_response(WireError(message, status=error.status_code))
         response.headers.update(error.headers or {})
         return response
 
-    _, schemas = models_json_schema(
-        [(kind, "validation") for kind, _ in POSTS.values()], ref_template=_SCHEMAS
-    )
+    bodies = [kind for kind, _ in POSTS.values()]
+    _, schemas = models_json_schema([(kind, "validation") for kind in bodies], ref_template=_SCHEMAS)
     app.openapi().setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
     return app
 
 
-def _add_post(
-    app: FastAPI,
-    service: Service,
-    path: str,
-    kind: type[requests.Body],
-    answer: Callable[[Any, Served], Exchange | Json],
-) -> None:
-    """The reply reads the body itself, to bound its size and to parse it off the event loop."""
+def _add_post(app: FastAPI, service: Service, path: str) -> None:
+    """`Reply` reads the body itself, to bound its size and to parse it off the event loop."""
+    kind, answer = POSTS[path]
 
     async def route() -> Response:
         return Reply(service, kind, answer)
 
     content = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model=kind.__name__)}}}
-    app.post(path, name=kind.__name__, openapi_extra={"requestBody": {"required": True, "content": content}})(
-        route
-    )
+    body = {"required": True, "content": content}
+    app.post(path, name=kind.__name__, openapi_extra={"requestBody": body})(route)

@@ -1,4 +1,4 @@
-"""What the operator decides."""
+"""The server's settings."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ class Config:
     max_queue: int = 256
     max_jobs: int = DEFAULT_MAX_JOBS
     drain_seconds: float = 120
-    #: For a client to send its body, or to take the next part of its reply.
+    #: The timeout for a client to send its body, or to read the next part of its reply.
     client_seconds: float = 60
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
@@ -33,13 +34,9 @@ class Metrics:
             field: Counter(f"handrail_{name}", f"The {field} of jobs that have ended", registry=registry)
             for field, name in _COUNTS.items()
         }
+        histogram = partial(Histogram, buckets=_SECONDS, registry=registry)
         self._times = [
-            (
-                Histogram(
-                    f"handrail_{name}_seconds", " + ".join(fields), buckets=_SECONDS, registry=registry
-                ),
-                fields,
-            )
+            (histogram(f"handrail_{name}_seconds", " + ".join(fields)), fields)
             for name, fields in _TIMES.items()
         ]
 

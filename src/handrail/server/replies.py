@@ -5,9 +5,8 @@ import itertools
 import logging
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from pydantic import ValidationError
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -16,19 +15,18 @@ from handrail.api.output_collector import OutputCollector
 from handrail.batch.files import parse_json
 from handrail.errors import HandrailError
 from handrail.server.service import Service
-from handrail.wire.bodies import check_data
-from handrail.wire.errors import WireError, from_refusal, from_validation
+from handrail.wire.bodies import validated
+from handrail.wire.errors import WireError, from_refusal
 from handrail.wire.requests import Body
 from handrail.wire.rows import json_line
 from handrail.wire.served import Exchange, Json, Served
 
-B = TypeVar("B", bound=Body)
-
 log = logging.getLogger("handrail.server")
 
-#: A stream with nothing to say sends a comment this often, so that proxies keep it open.
+#: An idle stream sends an SSE comment this often, so that proxies keep it open.
 _PING_SECONDS = 15
 _UPDATES_AT_ONCE = 32
+_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -37,17 +35,14 @@ _STREAM_HEADERS = [
 
 
 def json_response(body: Json, status: int = 200) -> Response:
-    headers = (
-        {"retry-after": "1"}
-        if status in (429, 503)
-        else {"www-authenticate": "Bearer"}
-        if status == 401
-        else {}
-    )
-    return Response(json_line(body), status, headers, "application/json")
+    return Response(json_line(body), status, _STATUS_HEADERS.get(status), "application/json")
 
 
-def explained(error: Exception) -> WireError:
+def error_response(error: WireError) -> Response:
+    return json_response(error.body(), error.status)
+
+
+def _as_wire_error(error: Exception) -> WireError:
     """An unexpected error's message may quote a prompt, so only its type and its frames are logged."""
     if isinstance(error, WireError):
         return error
@@ -57,9 +52,9 @@ def explained(error: Exception) -> WireError:
     return WireError(f"The server failed with {type(error).__name__}.", status=500)
 
 
-class Reply(Response, Generic[B]):
+class Reply(Response):
     def __init__(
-        self, service: Service, kind: type[B], answer: Callable[[B, Served], Exchange | Json]
+        self, service: Service, kind: type[Body], answer: Callable[[Any, Served], Exchange | Json]
     ) -> None:
         super().__init__()
         self._service, self._kind, self._answer = service, kind, answer
@@ -74,20 +69,19 @@ class Reply(Response, Generic[B]):
                 return
             with self._service.admit() as served:
                 serving = asyncio.create_task(self._serve(body, served, scope, receive, send_in_time))
-                leaving = asyncio.ensure_future(receive())  # After the body, only a disconnect can come.
+                disconnect = asyncio.ensure_future(receive())  # Nothing else can follow the body.
                 try:
-                    await asyncio.wait([serving, leaving], return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.wait([serving, disconnect], return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     serving.cancel()
-                    leaving.cancel()
+                    disconnect.cancel()
                 await asyncio.wait([serving])
                 if not serving.cancelled():
                     serving.result()
-        except (TimeoutError, asyncio.CancelledError):  # It took nothing in time, or before the server ended.
+        except (TimeoutError, asyncio.CancelledError):  # The client read too slowly, or the server stopped.
             return
         except Exception as error:
-            failure = explained(error)
-            await json_response(failure.body(), failure.status)(scope, receive, send)
+            await error_response(_as_wire_error(error))(scope, receive, send)
 
     async def _read(self, scope: Scope, receive: Receive) -> bytes | None:
         config, body = self._service.config, bytearray()
@@ -95,20 +89,16 @@ class Reply(Response, Generic[B]):
         try:
             async with asyncio.timeout(config.client_seconds):
                 while max(len(body), int(declared)) <= config.max_body_bytes:
-                    if (message := await receive())["type"] != "http.request":
+                    if (event := await receive())["type"] != "http.request":
                         return None
-                    body += message.get("body", b"")
-                    if not message.get("more_body") and len(body) <= config.max_body_bytes:
+                    body += event.get("body", b"")
+                    if not event.get("more_body") and len(body) <= config.max_body_bytes:
                         return bytes(body)
         except TimeoutError:
-            raise WireError(
-                f"The body did not arrive within {config.client_seconds:g} s.", status=408
-            ) from None
-        raise WireError(
-            f"The body is larger than the limit of {config.max_body_bytes} bytes.",
-            code="body_too_large",
-            status=413,
-        )
+            message = f"The body did not arrive within {config.client_seconds:g} s."
+            raise WireError(message, status=408) from None
+        message = f"The body is larger than the limit of {config.max_body_bytes} bytes."
+        raise WireError(message, code="body_too_large", status=413)
 
     async def _serve(self, body: bytes, served: Served, scope: Scope, receive: Receive, send: Send) -> None:
         workers = self._service.workers
@@ -124,16 +114,12 @@ class Reply(Response, Generic[B]):
         return await (await workers.run(lambda: _whole(exchange, collector)))(scope, receive, send)
 
 
-def _parsed(body: bytes, kind: type[B]) -> B:
+def _parsed(body: bytes, kind: type[Body]) -> Body:
     try:
         data = parse_json(body.decode("utf-8-sig"), "The body")
     except UnicodeDecodeError:
         raise WireError("The body is not UTF-8.") from None
-    check_data(data)
-    try:
-        return kind.model_validate(data)
-    except ValidationError as error:
-        raise from_validation(error) from None
+    return validated(kind, data)
 
 
 def _whole(exchange: Exchange, collector: OutputCollector) -> Response:
@@ -169,7 +155,7 @@ async def _stream(exchange: Exchange, collector: OutputCollector, send: Send) ->
             for each in (update, *itertools.islice(iter(collector.poll, None), _UPDATES_AT_ONCE)):
                 events += exchange.on(each)
         except Exception as error:
-            events += exchange.failure(explained(error))
+            events += exchange.failure(_as_wire_error(error))
             break
         await write(framed(events))
         await asyncio.sleep(0)  # A backlog must not keep the loop from other requests.

@@ -1,4 +1,4 @@
-"""The server's life: listen, load, serve, drain."""
+"""The server's lifecycle: listen, load, serve, drain."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from handrail.server.service import Service
 log = logging.getLogger("handrail.server")
 
 #: After the jobs are cancelled, the time that their last replies get.
-_LAST_WORDS_SECONDS = 3
+_FINAL_REPLY_SECONDS = 3
 
 
 class _Server(uvicorn.Server):
@@ -37,8 +37,8 @@ class _Server(uvicorn.Server):
             access_log=False,
             lifespan="off",
             ws="none",
-            timeout_keep_alive=75,  # Above the clients' own, so that it is they who close.
-            timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
+            timeout_keep_alive=75,  # Above the clients' own, so that clients close first.
+            timeout_graceful_shutdown=_FINAL_REPLY_SECONDS,
         )
         super().__init__(options)
         self._service, self._loading = service, loading
@@ -48,8 +48,8 @@ class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """SIGTERM lets open requests finish. Ctrl-C, or a second signal, does not."""
         self.interrupted |= sig == signal.SIGINT
-        patient = not (self.interrupted or self._service.draining)
-        self._stop_at = time.monotonic() + self._service.config.drain_seconds * patient
+        graceful = not (self.interrupted or self._service.draining)
+        self._stop_at = time.monotonic() + self._service.config.drain_seconds * graceful
         self._service.draining = True
 
     async def on_tick(self, counter: int) -> bool:
@@ -67,8 +67,7 @@ class _Server(uvicorn.Server):
 
 def serve(load: Callable[[], Model], config: Config) -> None:
     """Returns after a drain. Raises what loading raises, and `KeyboardInterrupt` after Ctrl-C."""
-    # The engine gives up the interpreter many times in a step, and waits this long for it each time
-    # that another thread is busy.
+    # The engine releases the GIL many times in a step, and may wait this long each time to get it back.
     sys.setswitchinterval(0.0005)
     with _listen(config.host, config.port) as listener:
         host = f"[{config.host}]" if ":" in config.host else config.host

@@ -1,4 +1,4 @@
-"""The server's state: its model, and the requests that it has let in. Only the event loop changes it."""
+"""The server's state: its model, and the requests that it has admitted. Only the event loop changes it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -65,7 +65,7 @@ class Service:
 
     @contextmanager
     def run(self, served: Served, prepared: Sequence[Prepared]) -> Iterator[OutputCollector]:
-        """Leaving cancels the jobs."""
+        """The jobs are cancelled when the block ends."""
         if self._open_jobs + len(prepared) > self.config.max_open_jobs:
             raise _full(f"{self.config.max_open_jobs} answers")
         collector = OutputCollector()

@@ -1,7 +1,7 @@
-"""Threads that prepare requests, without letting a slow one hold up the rest.
+"""A thread pool that prepares requests, with cooperative time slicing.
 
-Compiling is Python, so it competes with the engine for the interpreter. Once it has run long, it takes turns
-with other slow ones, and rests between its stints.
+Compiling a constraint competes with the engine for the GIL. So after `_QUICK_SECONDS` of CPU time, a task
+takes turns with other slow ones, and sleeps between its slices while the engine is busy.
 """
 
 import asyncio
@@ -15,17 +15,17 @@ from handrail.constraints.pacing import PACER
 
 T = TypeVar("T")
 
-_QUICK_SECONDS, _STINT_SECONDS = 0.03, 0.01
+_QUICK_SECONDS, _SLICE_SECONDS = 0.03, 0.01
 
 
 class _AbandonedError(BaseException):
-    """No `except Exception` on the way may stop it."""
+    """A BaseException, so that no `except Exception` in the work catches it."""
 
 
 class Workers:
-    def __init__(self, threads: int, others_are_busy: Callable[[], bool]) -> None:
+    def __init__(self, threads: int, engine_is_busy: Callable[[], bool]) -> None:
         self._pool = ThreadPoolExecutor(threads, "handrail-prepare")
-        self._turn, self._others_are_busy = threading.Lock(), others_are_busy
+        self._turn, self._engine_is_busy = threading.Lock(), engine_is_busy
 
     async def run(self, work: Callable[[], T]) -> T:
         """Cancelling the caller ends the work at its next pause."""
@@ -48,9 +48,9 @@ class Workers:
             time.sleep(0.001)  # A lock is not fair: without this, the same thread would get it back.
             while not abandoned.is_set() and not (has_turn := self._turn.acquire(timeout=0.5)):
                 pass
-            if abandoned.wait(2 * _STINT_SECONDS * self._others_are_busy()):
+            if abandoned.wait(2 * _SLICE_SECONDS * self._engine_is_busy()):
                 raise _AbandonedError
-            pause_at = time.thread_time() + _STINT_SECONDS
+            pause_at = time.thread_time() + _SLICE_SECONDS
 
         PACER.set(pace)
         try:

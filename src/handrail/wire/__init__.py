@@ -1,1 +1,1 @@
-"""Requests and replies as JSON, to and from ours. Nothing here does any input or output."""
+"""The JSON formats of requests and replies. Nothing here does any input or output."""

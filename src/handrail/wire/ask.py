@@ -21,9 +21,8 @@ class Answers(Exchange):
         text = request.text or request.transcript or ""
         require_text(text, "The text")
         served.check_jobs(len(request.questions), "questions")
-        questions = parse_questions(
-            {**(request.model_extra or {}), "questions": request.questions}, {}, request.system
-        )
+        data = {**(request.model_extra or {}), "questions": request.questions}
+        questions = parse_questions(data, {}, request.system)
         served.check_jobs(sum(question.samples for question in questions), "questions")
         prepared = list[Prepared]()
         for question in questions:
@@ -33,15 +32,12 @@ class Answers(Exchange):
             params = params_of(ask)
             if params.stop_ids or any(isinstance(key, int) for key in params.logit_bias or ()):
                 served.check_ids(request.model, "questions", USE_TEXT_KEYS)
-            # With no lease, because a client may come back to its text at any time.
+            # Without a lease, the text stays cached for the client's next request.
             prepared += served.client.prepare_all([ask], SharedText(text, question.system))
         super().__init__("ask-", served, prepared, streams=request.stream)
         self._questions = [question for question in questions for _ in range(question.samples)]
-        self._head = {
-            "id": self.id if request.id is None else request.id,
-            "object": "ask",
-            "model": self.model_name,
-        }
+        id_ = self.id if request.id is None else request.id
+        self._head = {"id": id_, "object": "ask", "model": self.model_name}
 
     def on(self, update: Update) -> list[Json]:
         event: Json = {"object": "ask.update", "index": update.index, "id": self._questions[update.index].id}
@@ -59,7 +55,5 @@ class Answers(Exchange):
 
     def _row(self, index: int) -> Json:
         question, result = self._questions[index], self.results[index]
-        return answer_row(question.id, result, question.samples) | {
-            "text": result.text,
-            "token_ids": result.token_ids,
-        }
+        row = answer_row(question.id, result, question.samples)
+        return row | {"text": result.text, "token_ids": result.token_ids}

@@ -1,11 +1,22 @@
-"""What must hold for any JSON that a client sends."""
+"""Validation of request bodies."""
 
 import math
 from typing import Any
 
-from handrail.wire.errors import WireError
+from pydantic import ValidationError
+
+from handrail.wire.errors import WireError, from_validation
+from handrail.wire.requests import Body
 
 MAX_DEPTH = 128
+
+
+def validated(kind: type[Body], data: Any) -> Body:
+    check_data(data)
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise from_validation(error) from None
 
 
 def check_data(data: Any) -> None:

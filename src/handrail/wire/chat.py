@@ -11,7 +11,7 @@ from handrail.wire.options import constraint_of, options_of
 from handrail.wire.replies import handrail_fields, logprob_entry
 from handrail.wire.requests import AllowedTools, ChatRequest, Effort, NamedTool
 from handrail.wire.served import Json, Served, new_id
-from handrail.wire.turns import Toolbox, text_of, turn_of
+from handrail.wire.turns import ToolSettings, text_of, turn_of
 
 
 @dataclass(slots=True)
@@ -55,17 +55,16 @@ class Chat(ChoicesExchange):
         }
         served.check_jobs(request.n, "n")
         constraint = constraint_of(request, request.response_format)
-        self._turn = turn_of(
-            served, request.messages, _toolbox(request), constraint, options, _effort(request)
-        )
+        thinking_off = request.chat_template_kwargs.enable_thinking is False
+        effort: Effort | None = "none" if thinking_off else request.reasoning_effort
+        self._turn = turn_of(served, request.messages, _tool_settings(request), constraint, options, effort)
         super().__init__(request, served, self._turn.handles)
         self._scored, self._predicted = request.logprobs, request.prediction is not None
         self._choices = [_Choice(self._turn.splitter()) for _ in self._turn.handles]
 
     def opening(self) -> list[Json]:
-        first, *rest = (
-            self._delta(index, {"role": "assistant", "content": ""}) for index in range(len(self._choices))
-        )
+        role = {"role": "assistant", "content": ""}
+        first, *rest = (self._delta(index, role) for index in range(len(self._choices)))
         return [first | self._ids(prompt_token_ids=self._turn.handles[0].prompt_ids), *rest]
 
     def on(self, update: Update) -> list[Json]:
@@ -76,13 +75,14 @@ class Chat(ChoicesExchange):
                 delta = {"reasoning_content": token.text} if token.text else {}
             else:
                 delta = choice.delta(choice.splitter.feed(token.text))
-            wanted = delta or self._scored or self._with_ids
-            return [self._delta(index, delta or {"content": ""}, **self._about([token]))] if wanted else []
+            if not (delta or self._scored or self._with_ids):
+                return []
+            return [self._delta(index, delta or {"content": ""}, **self._token_fields([token]))]
         assert update.result is not None
         check(update.result)
         self.results[index] = update.result
         held = choice.delta(choice.splitter.end())
-        last = self._delta(index, {}, **self._ending(choice, update.result))
+        last = self._delta(index, {}, **self._finish_fields(choice, update.result))
         return [self._delta(index, held), last] if held else [last]
 
     def whole(self) -> Json:
@@ -94,14 +94,8 @@ class Chat(ChoicesExchange):
                 message |= {"content": choice.content or None, "tool_calls": choice.calls}
             if result.usage.thinking_tokens:
                 message["reasoning_content"] = result.thinking
-            choices.append(
-                {
-                    "index": index,
-                    "message": message,
-                    **self._about(choice.tokens),
-                    **self._ending(choice, result),
-                }
-            )
+            fields = self._token_fields(choice.tokens) | self._finish_fields(choice, result)
+            choices.append({"index": index, "message": message, **fields})
         return self._whole(choices) | self._ids(prompt_token_ids=self._turn.handles[0].prompt_ids)
 
     def _usage(self) -> Json:
@@ -116,27 +110,21 @@ class Chat(ChoicesExchange):
     def _delta(self, index: int, delta: Json, **more: Any) -> Json:
         return self._chunk({"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **more})
 
-    def _about(self, tokens: list[Token]) -> Json:
+    def _token_fields(self, tokens: list[Token]) -> Json:
         logprobs = {"content": list(map(logprob_entry, tokens)), "refusal": None} if self._scored else None
         return {"logprobs": logprobs, **self._ids(token_ids=[token.id for token in tokens])}
 
-    def _ending(self, choice: _Choice, result: Result[Any]) -> Json:
+    def _finish_fields(self, choice: _Choice, result: Result[Any]) -> Json:
         reason = "tool_calls" if choice.calls and result.finish_reason == "stop" else result.finish_reason
-        return {
-            "finish_reason": reason,
-            "handrail": handrail_fields(result, shortened=bool(choice.calls) or not self._turn.free),
-        }
+        extras = handrail_fields(result, shortened=bool(choice.calls) or not self._turn.free)
+        return {"finish_reason": reason, "handrail": extras}
 
 
-def _toolbox(request: ChatRequest) -> Toolbox:
+def _tool_settings(request: ChatRequest) -> ToolSettings:
     functions, choice = [tool.function for tool in request.tools], request.tool_choice
     if isinstance(choice, NamedTool):
-        return Toolbox(functions, "required", [choice.function.name], parallel=False)
+        return ToolSettings(functions, "required", [choice.function.name], parallel=False)
     if isinstance(choice, AllowedTools):
         names = [tool.function.name for tool in choice.allowed_tools.tools]
-        return Toolbox(functions, choice.allowed_tools.mode, names, request.parallel_tool_calls)
-    return Toolbox(functions, choice, None, request.parallel_tool_calls)
-
-
-def _effort(request: ChatRequest) -> Effort | None:
-    return "none" if request.chat_template_kwargs.enable_thinking is False else request.reasoning_effort
+        return ToolSettings(functions, choice.allowed_tools.mode, names, request.parallel_tool_calls)
+    return ToolSettings(functions, choice, None, request.parallel_tool_calls)

@@ -32,10 +32,5 @@ class ChoicesExchange(Exchange):
         return dict(lists) if self._with_ids else {}
 
     def _envelope(self, kind: str, choices: Sequence[Json]) -> Json:
-        return {
-            "id": self.id,
-            "object": kind,
-            "created": self.created,
-            "model": self.model_name,
-            "choices": [*choices],
-        }
+        head = {"id": self.id, "object": kind, "created": self.created, "model": self.model_name}
+        return {**head, "choices": [*choices]}

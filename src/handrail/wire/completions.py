@@ -9,7 +9,7 @@ from handrail.api.ask import Ask
 from handrail.api.handle import RequestHandle
 from handrail.errors import HandrailError
 from handrail.text.prompts import Raw
-from handrail.types import Token, Update
+from handrail.types import Result, Token, Update
 from handrail.wire.choices import ChoicesExchange
 from handrail.wire.errors import WireError, check, from_refusal
 from handrail.wire.options import constraint_of, options_of
@@ -21,9 +21,9 @@ from handrail.wire.served import Json, Served
 @dataclass(slots=True)
 class _Choice:
     handle: RequestHandle
-    #: The text to echo, and whether the ids start with a token that it lacks.
+    #: The text to echo, and whether the ids start with a BOS token that it lacks.
     echo: str
-    added_start: bool
+    added_bos: bool
     begun: bool = False
     text: str = ""
     tokens: list[Token] = field(default_factory=list)
@@ -72,7 +72,7 @@ class Completion(ChoicesExchange):
         if update.result:
             check(update.result)
         if not choice.begun and (self._echoes or self._with_ids):
-            scored = (choice.handle.scored_prompt() or ())[choice.added_start :] if self._echoes else ()
+            scored = (choice.handle.scored_prompt() or ())[choice.added_bos :] if self._echoes else ()
             echo = "".join(token.text for token in scored) if self._scored else choice.echo
             ids = self._ids(prompt_token_ids=choice.handle.prompt_ids, token_ids=[])
             events.append(self._add(index, echo, scored) | ids)
@@ -81,12 +81,7 @@ class Completion(ChoicesExchange):
             events.append(self._add(index, token.text, [token]) | self._ids(token_ids=[token.id]))
         elif result := update.result:
             self.results[index] = result
-            ending = {
-                "logprobs": None,
-                "finish_reason": result.finish_reason,
-                "handrail": handrail_fields(result),
-            }
-            events.append({"index": index, "text": "", **ending})
+            events.append({"index": index, "text": "", "logprobs": None, **_finish_fields(result)})
         return list(map(self._chunk, events))
 
     def whole(self) -> Json:
@@ -95,9 +90,7 @@ class Completion(ChoicesExchange):
             result = self.results[index]
             own = {"index": index, "text": choice.text, "logprobs": self._logprobs(choice.tokens, 0)}
             ids = self._ids(prompt_token_ids=choice.handle.prompt_ids, token_ids=result.token_ids)
-            choices.append(
-                own | {"finish_reason": result.finish_reason, "handrail": handrail_fields(result), **ids}
-            )
+            choices.append(own | _finish_fields(result) | ids)
         return self._whole(choices)
 
     def _add(self, index: int, text: str, tokens: Sequence[Token]) -> Json:
@@ -121,8 +114,12 @@ class Completion(ChoicesExchange):
         }
 
 
+def _finish_fields(result: Result[Any]) -> Json:
+    return {"finish_reason": result.finish_reason, "handrail": handrail_fields(result)}
+
+
 def _top(token: Token) -> dict[str, float | None]:
-    """The token itself is always there. Of others with one name, the likelier stays."""
+    """Always includes the sampled token. Of alternatives with the same text, the likelier is kept."""
     top: dict[str, float | None] = {}
     for each in token.top:
         top.setdefault(token.text if each.id == token.id else name_of(each), each.logprob)

@@ -36,11 +36,10 @@ def unsupported(param: str, remedy: str = "Leave it out.") -> WireError:
 
 
 def from_validation(error: ValidationError) -> WireError:
-    """Of a union's branches, the one that got furthest says most. Values are never quoted."""
+    """For a union, report the branch with the deepest error. Values are never quoted."""
     faults = error.errors(include_input=False, include_url=False)
-    fault = max(
-        (each for each in faults if each["loc"][:1] == faults[0]["loc"][:1]), key=lambda f: len(f["loc"])
-    )
+    of_first_key = (each for each in faults if each["loc"][:1] == faults[0]["loc"][:1])
+    fault = max(of_first_key, key=lambda each: len(each["loc"]))
     # Pydantic puts the name of a union's branch among the keys.
     steps = [step for step in fault["loc"] if isinstance(step, int) or not _is_branch(step)]
     param = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in steps).lstrip(".")
@@ -68,8 +67,8 @@ def check(result: Result[Any]) -> None:
         return
     if result.finish_reason == "cancelled":
         raise WireError("The server stopped before the answer was finished.", status=503)
-    ours = (failure := failure_of(result)) is not None and failure.__cause__ is not None
-    raise WireError(str(result.error), code="generation_failed", status=500 if ours else 400)
+    internal = (failure := failure_of(result)) is not None and failure.__cause__ is not None
+    raise WireError(str(result.error), code="generation_failed", status=500 if internal else 400)
 
 
 def _is_branch(step: str) -> bool:

@@ -1,4 +1,4 @@
-"""Questions as files give them, and their answers as rows."""
+"""Parsing files of questions, and answering them as JSON rows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ from handrail.wire.rows import answer_row
 
 _CONSTRAINTS = ("schema", "regex", "choice", "grammar")
 _OPTIONS = [name for name in OPTIONS if name != "logits_processor"]
+_QUESTION_KEYS = ["id", "prompt", "system", "options", "gold", "documents", *_CONSTRAINTS, *_OPTIONS]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,18 +73,17 @@ def checked_id(value: Any) -> str | int:
 
 
 def answer_rows(model: Model, text: str, questions: list[Question]) -> list[dict[str, Any]]:
-    """Questions with the same system prompt share their start, so they are asked together."""
+    """Questions with the same system prompt share a prefix, so they are asked together."""
     results: dict[str | None, Iterator[Result[Any]]] = {}
     for system in dict.fromkeys(question.system for question in questions):
         asks = [q.ask for q in questions if isinstance(q.ask, Ask) and q.system == system]
         results[system] = iter(model.context(text, system=system).ask_all(asks))
-    return [
-        answer_row(
-            q.id, next(results[q.system]) if isinstance(q.ask, Ask) else refusal(None, q.ask), q.samples
-        )
-        for q in questions
-        for _ in range(q.samples)
-    ]
+    rows = []
+    for each in questions:
+        for _ in range(each.samples):
+            result = next(results[each.system]) if isinstance(each.ask, Ask) else refusal(None, each.ask)
+            rows.append(answer_row(each.id, result, each.samples))
+    return rows
 
 
 def constraint_of(entry: Mapping[str, Any]) -> object:
@@ -105,9 +105,7 @@ def constraint_of(entry: Mapping[str, Any]) -> object:
 
 
 def _ask(entry: Mapping[str, Any], options: Mapping[str, Any]) -> Ask[Any]:
-    refuse_unknown(
-        entry, ["id", "prompt", "system", "options", "gold", "documents", *_CONSTRAINTS, *_OPTIONS], "key"
-    )
+    refuse_unknown(entry, _QUESTION_KEYS, "key")
     if "prompt" not in entry:
         raise InputError("The question has no 'prompt'.")
     constraint = constraint_of(entry)
@@ -127,7 +125,7 @@ def _options(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _gold(entry: Any) -> dict[str, list[Any]]:
-    """A value that is no list is the only right one. Gold that is no object is for the whole answer, ""."""
+    """The accepted values, by field. A `gold` that is not an object is for the whole answer, named ""."""
     gold = entry.get("gold") if isinstance(entry, dict) else None
     fields = gold if isinstance(gold, dict) else {} if gold is None else {"": gold}
     return {str(name): value if isinstance(value, list) else [value] for name, value in fields.items()}

@@ -35,13 +35,13 @@ def usage_of(results: Iterable[Result[Any]]) -> Json:
     """As with OpenAI, the samples of one prompt count it once, and thinking counts as completion."""
     listed = list(results)
     prompts = [each.usage for each in listed if not each.sample]
-    read = sum(usage.prompt_tokens for usage in prompts)
+    prompt = sum(usage.prompt_tokens for usage in prompts)
     thinking = sum(each.usage.thinking_tokens for each in listed)
-    written = thinking + sum(each.usage.output_tokens for each in listed)
+    completion = thinking + sum(each.usage.output_tokens for each in listed)
     return {
-        "prompt_tokens": read,
-        "completion_tokens": written,
-        "total_tokens": read + written,
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
         "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
         "completion_tokens_details": {"reasoning_tokens": thinking},
     }

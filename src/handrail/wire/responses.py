@@ -13,7 +13,7 @@ from handrail.wire.options import constraint_of, options_of
 from handrail.wire.replies import handrail_fields, logprob_entry, usage_of
 from handrail.wire.requests import Called, FlatAllowedTools, FlatNamedTool, Message, ResponseRequest, ToolCall
 from handrail.wire.served import Exchange, Json, Served, new_id
-from handrail.wire.turns import Toolbox, turn_of
+from handrail.wire.turns import ToolSettings, turn_of
 
 # For each kind of output item, the start of its id and the name of its text in events.
 _ITEMS = {
@@ -21,6 +21,10 @@ _ITEMS = {
     "message": ("msg_", "output_text"),
     "function_call": ("fc_", "function_call_arguments"),
 }
+_IN_PROGRESS = {"status": "in_progress", "error": None, "incomplete_details": None, "usage": None}
+#: The request's fields that a response repeats.
+_ECHOED = {"instructions", "max_output_tokens", "metadata", "temperature", "top_p", "top_logprobs"}
+_ECHOED |= {"tools", "tool_choice", "parallel_tool_calls"}
 
 
 class Response(Exchange):
@@ -29,19 +33,16 @@ class Response(Exchange):
     def __init__(self, request: ResponseRequest, served: Served) -> None:
         scored = bool(request.top_logprobs) or "message.output_text.logprobs" in request.include
         options = options_of(request, served)
-        options |= {
-            "max_tokens": request.max_output_tokens,
-            "logprobs": request.top_logprobs if scored else None,
-        }
+        options["max_tokens"] = request.max_output_tokens
+        options["logprobs"] = request.top_logprobs if scored else None
         constraint = constraint_of(request, request.text.format, "text.format")
-        turn = turn_of(
-            served, _messages(request), _toolbox(request), constraint, options, request.reasoning.effort
-        )
+        messages, tools = _messages(request), _tool_settings(request)
+        turn = turn_of(served, messages, tools, constraint, options, request.reasoning.effort)
         super().__init__("resp_", served, turn.handles, streams=request.stream)
         self._request, self._splitter, self._free = request, turn.splitter(), turn.free
         self._output: list[Json] = []
         self._numbers = itertools.count()
-        #: Those of tokens that have added no text yet.
+        #: The logprobs of tokens that have added no text yet.
         self._logprobs: list[Json] = []
 
     def opening(self) -> list[Json]:
@@ -69,28 +70,10 @@ class Response(Exchange):
         return [self._event("failed", response=failed) | error.body()]
 
     def whole(self) -> Json:
-        request, result = self._request, self.results.get(0)
-        echoed = {
-            "instructions",
-            "max_output_tokens",
-            "metadata",
-            "parallel_tool_calls",
-            "temperature",
-            "top_p",
-        }
-        reply = {
-            **{"id": self.id, "object": "response", "created_at": self.created, "model": self.model_name},
-            **{
-                "status": "in_progress",
-                "error": None,
-                "incomplete_details": None,
-                "usage": None,
-                "store": False,
-            },
-            **request.model_dump(include={*echoed, "tools", "tool_choice", "top_logprobs"}),
-            "output": [*self._output],
-        }
-        if result is None:
+        reply: Json = {"id": self.id, "object": "response", "created_at": self.created}
+        reply |= {"model": self.model_name, **_IN_PROGRESS, "store": False}
+        reply |= self._request.model_dump(include=_ECHOED) | {"output": [*self._output]}
+        if (result := self.results.get(0)) is None:
             return reply
         usage, cut = usage_of([result]), result.finish_reason == "length"
         called = any(item["type"] == "function_call" for item in self._output)
@@ -156,10 +139,9 @@ class Response(Exchange):
         return [*events, self._event("output_item.done", output_index=len(self._output) - 1, item=item)]
 
     def _item_event(self, kind: str, /, **fields: Any) -> Json:
-        place = {} if self._open_kind == "function_call" else {"content_index": 0}
-        return self._event(
-            kind, item_id=self._output[-1]["id"], output_index=len(self._output) - 1, **place, **fields
-        )
+        item = {"item_id": self._output[-1]["id"], "output_index": len(self._output) - 1}
+        part = {} if self._open_kind == "function_call" else {"content_index": 0}
+        return self._event(kind, **item, **part, **fields)
 
     def _event(self, kind: str, /, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
@@ -173,29 +155,26 @@ def _messages(request: ResponseRequest) -> list[Message]:
         if item.type == "function_call":
             if not messages or messages[-1].role != "assistant":
                 messages.append(Message(role="assistant"))
-            messages[-1].tool_calls.append(
-                ToolCall(id=item.call_id, function=Called(name=item.name, arguments=item.arguments))
-            )
+            function = Called(name=item.name, arguments=item.arguments)
+            messages[-1].tool_calls.append(ToolCall(id=item.call_id, function=function))
         elif item.type == "function_call_output":
             messages.append(Message(role="tool", content=item.output, tool_call_id=item.call_id))
         elif item.type == "message":
             try:
                 messages.append(Message.model_validate({"role": item.role, "content": item.content}))
             except ValidationError:
-                raise WireError(
-                    f"input[{n}] needs a role, and a content that is all text.", f"input[{n}]"
-                ) from None
+                param = f"input[{n}]"
+                raise WireError(f"{param} needs a role, and a content that is all text.", param) from None
     if not messages:
         raise WireError("input has no message.", "input")
     return messages
 
 
-def _toolbox(request: ResponseRequest) -> Toolbox:
+def _tool_settings(request: ResponseRequest) -> ToolSettings:
     choice = request.tool_choice
     if isinstance(choice, FlatNamedTool):
-        return Toolbox(request.tools, "required", [choice.name], parallel=False)
+        return ToolSettings(request.tools, "required", [choice.name], parallel=False)
     if isinstance(choice, FlatAllowedTools):
-        return Toolbox(
-            request.tools, choice.mode, [tool.name for tool in choice.tools], request.parallel_tool_calls
-        )
-    return Toolbox(request.tools, choice, None, request.parallel_tool_calls)
+        names = [tool.name for tool in choice.tools]
+        return ToolSettings(request.tools, choice.mode, names, request.parallel_tool_calls)
+    return ToolSettings(request.tools, choice, None, request.parallel_tool_calls)

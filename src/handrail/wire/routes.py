@@ -1,4 +1,4 @@
-"""For each path that takes POST, its body and what answers it."""
+"""The POST routes: each path's request model and handler."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,6 +1,7 @@
 """Results as JSON."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +11,7 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x20
 
 
 def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> dict[str, Any]:
-    """The last keys are there only if they were asked for."""
+    """Keys after `error` appear only if they were asked for."""
     row = {
         "id": id,
         "value": None if result.error else result.value,
@@ -29,6 +30,15 @@ def answer_row(id: str | int | None, result: Result[Any], samples: int = 1) -> d
     if result.prompt_logprobs is not None:
         row["prompt_logprobs"] = list(map(token_row, result.prompt_logprobs))
     return row
+
+
+def is_failed(answer: Mapping[str, Any]) -> bool:
+    """Reaching the token budget is not a failure."""
+    return answer["finish_reason"] not in ("stop", "length")
+
+
+def is_shortened(answer: Mapping[str, Any]) -> bool:
+    return bool(answer["shortened"]) or answer["finish_reason"] == "length"
 
 
 def confidence_row(result: Result[Any]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Served:
         return client_of(self.model)
 
     def check_ids(self, asked_name: str | None, param: str, remedy: str) -> None:
-        """Call it when a request holds token ids."""
+        """Refuse token ids that were sent for one of OpenAI's models."""
         if asked_name and asked_name not in (self.model.name, *self.aliases) and is_openai_model(asked_name):
             raise WireError(
                 f"{param} has token ids for {asked_name[:64]}, but this is {self.model.name}, "
@@ -48,7 +48,7 @@ class Served:
 
 
 class Exchange(ABC):
-    """One HTTP request's answers, turned into stream events. The unstreamed reply is the sum of those."""
+    """One HTTP request's answers, as stream events or as one reply."""
 
     #: Whether a stream names its events, in place of ending with [DONE].
     names_events = False
@@ -72,7 +72,8 @@ class Exchange(ABC):
         return [error.body()]
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def whole(self) -> Json:
+        """The unstreamed reply. Call it once `on` has seen every update."""
 
 
 def new_id(prefix: str) -> str:

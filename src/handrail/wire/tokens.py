@@ -13,30 +13,20 @@ def tokenize(request: TokenizeRequest, served: Served) -> Json:
     if request.messages:
         prompter, functions = client.prompter, [tool.function for tool in request.tools]
         think = prompter.supports_thinking and request.chat_template_kwargs.enable_thinking is not False
-        ids = prompt_of(
-            prompter, request.messages, functions, native_form(prompter, request.messages) is not None, think
-        )
+        native = native_form(prompter, request.messages) is not None
+        ids = prompt_of(prompter, request.messages, functions, native, think)
     else:
         ids = tokenizer.encode(request.prompt or request.content or "", special=request.parse_special)
-        wishes = (request.add_special_tokens, request.add_special, request.prompt is not None)
+        add_bos = (request.add_special_tokens, request.add_special, request.prompt is not None)
         bos = client.vocabulary.bos_id
-        if next(wish for wish in wishes if wish is not None) and bos is not None and ids[:1] != [bos]:
+        if next(flag for flag in add_bos if flag is not None) and bos is not None and ids[:1] != [bos]:
             ids.insert(0, bos)
-    pieces = [client.vocabulary.pieces[id_] for id_ in ids]
-    names = (
-        [piece.decode(errors="backslashreplace") for piece in pieces] if request.return_token_strs else None
-    )
-    reply: Json = {
-        "count": len(ids),
-        "max_model_len": client.limits.max_model_len,
-        "tokens": ids,
-        "token_strs": names,
-    }
+    pieces = client.vocabulary.pieces
+    reply: Json = {"count": len(ids), "max_model_len": client.limits.max_model_len, "tokens": ids}
     if request.with_pieces:
-        reply["tokens"] = [
-            {"id": id_, "piece": _piece(piece)} for id_, piece in zip(ids, pieces, strict=True)
-        ]
-    return reply
+        reply["tokens"] = [{"id": id_, "piece": _piece(pieces[id_])} for id_ in ids]
+    names = (pieces[id_].decode(errors="backslashreplace") for id_ in ids)
+    return reply | {"token_strs": list(names) if request.return_token_strs else None}
 
 
 def detokenize(request: DetokenizeRequest, served: Served) -> Json:

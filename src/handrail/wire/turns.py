@@ -27,7 +27,7 @@ _THINKING_SHARES = {"none": 0, "minimal": 1 / 8, "low": 1 / 4, "medium": 1 / 2, 
 
 
 @dataclass(frozen=True, slots=True)
-class Toolbox:
+class ToolSettings:
     functions: Sequence[Function] = ()
     #: "none", "auto" or "required".
     mode: str = "auto"
@@ -59,20 +59,20 @@ class Turn:
 def turn_of(
     served: Served,
     messages: Sequence[Message],
-    toolbox: Toolbox,
+    settings: ToolSettings,
     constraint: tuple[Constraint[Any] | None, str | None],
     options: Options,
     effort: Effort | None,
 ) -> Turn:
     client, (answer, param) = served.client, constraint
-    tools, required = toolbox.callable(), toolbox.mode == "required"
+    tools, required = settings.callable(), settings.mode == "required"
     if tools and answer and not required and not compiled_of(answer).is_json:
         raise unsupported(f"{param} together with tools", "Use a JSON Schema, or tool_choice 'none'.")
     native = native_form(client.prompter, messages)
     if native and not native.first and tools and answer and not required:
         native = None  # Its bare JSON could not be told from an answer.
     form = native or OWN_FORM
-    form = form if toolbox.parallel else replace(form, between=None)
+    form = form if settings.parallel else replace(form, between=None)
     share = _thinking_share(client.prompter, effort)
     try:
         whole = answer
@@ -83,7 +83,7 @@ def turn_of(
 
     def prepare(think: int, max_tokens: int) -> list[RequestHandle]:
         note = describe(answer) if answer and options.get("describe_schema") else ""
-        functions = toolbox.functions if tools else ()
+        functions = settings.functions if tools else ()
         ids = prompt_of(client.prompter, messages, functions, native is not None, think, note)
         changed: Options = {"think": think, "max_tokens": max_tokens, "describe_schema": False}
         return client.prepare(Ask(ids, whole, **options | changed))
@@ -95,12 +95,11 @@ def turn_of(
         elif total is None:
             handles = prepare(int(2 * share * served.max_tokens), served.max_tokens)
         else:
-            handles = _sharing(prepare, total, share, options.get("min_tokens") or 1)
+            handles = _split_budget(prepare, total, share, options.get("min_tokens") or 1)
     except HandrailError as error:
         raise from_refusal(error, param or ("tools" if tools else None)) from None
-    return Turn(
-        handles, partial(CallSplitter, form if tools else None, anywhere=answer is None), answer is None
-    )
+    free = answer is None
+    return Turn(handles, partial(CallSplitter, form if tools else None, anywhere=free), free)
 
 
 def native_form(prompter: Prompter, messages: Sequence[Message]) -> CallForm | None:
@@ -123,16 +122,13 @@ def prompt_of(
     ]
     plain = [_plain(message, n) for n, message in enumerate(messages)]
     for message in plain if prompter.supports_thinking else ():
-        # A template would take this off itself, but cannot see markup in a message.
+        # A template would split off the reasoning itself, but markup in messages is hidden from it.
         if message["role"] == "assistant" and CLOSE_THOUGHT in message["content"]:
             thought, _, answer = message["content"].partition(CLOSE_THOUGHT)
-            message |= {
-                "reasoning_content": thought.strip().removeprefix(OPEN_THOUGHT).strip(),
-                "content": answer.lstrip(),
-            }
-    return prompter.conversation(
-        append_note(plain, note) if note else plain, tools, native=native, think=think
-    )
+            message["reasoning_content"] = thought.strip().removeprefix(OPEN_THOUGHT).strip()
+            message["content"] = answer.lstrip()
+    noted = append_note(plain, note) if note else plain
+    return prompter.conversation(noted, tools, native=native, think=think)
 
 
 def text_of(content: str | Sequence[TextPart] | None, joint: str = "\n") -> str:
@@ -141,7 +137,7 @@ def text_of(content: str | Sequence[TextPart] | None, joint: str = "\n") -> str:
     return joint.join(part.text or part.refusal or "" for part in content)
 
 
-def _sharing(
+def _split_budget(
     prepare: Callable[[int, int], list[RequestHandle]], total: int, share: float, least: int
 ) -> list[RequestHandle]:
     """For OpenAI, one limit covers both thought and answer. The answer gets what the thought leaves."""
@@ -170,24 +166,17 @@ def _thinking_share(prompter: Prompter, effort: Effort | None) -> float:
 def _plain(message: Message, index: int) -> Json:
     if message.content is None and message.role != "assistant":
         raise WireError(f"messages[{index}] has no content.", f"messages[{index}].content")
-    plain: Json = {"role": "system" if message.role == "developer" else message.role}
-    plain |= {"content": text_of(message.content)} | message.model_dump(
-        include={"name", "tool_call_id", "reasoning_content"}, exclude_none=True
-    )
-    if message.tool_calls:
-        plain["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.function.name, "arguments": _data(call.function.arguments)},
-            }
-            for call in message.tool_calls
-        ]
+    role = "system" if message.role == "developer" else message.role
+    plain: Json = {"role": role, "content": text_of(message.content)}
+    plain |= message.model_dump(include={"name", "tool_call_id", "reasoning_content"}, exclude_none=True)
+    for call in message.tool_calls:
+        function = {"name": call.function.name, "arguments": _data(call.function.arguments)}
+        plain.setdefault("tool_calls", []).append({"id": call.id, "type": "function", "function": function})
     return plain
 
 
 def _data(arguments: str | Json) -> Any:
-    """Templates want arguments as data. Those that another model broke stay text."""
+    """Templates want arguments as data. Invalid JSON, as from another model, stays text."""
     if not isinstance(arguments, str):
         return arguments
     try:

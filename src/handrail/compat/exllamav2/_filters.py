@@ -47,7 +47,7 @@ def _constraint(parser: Any) -> Any:
     kinds = {kind.__name__ for kind in type(parser).__mro__ if kind.__module__.startswith("lmformatenforcer")}
     if "JsonSchemaParser" in kinds:
         return closed(_schema(parser.context.model_class))  # It writes no key that is not named.
-    if kinds:  # They keep only an automaton.
+    if kinds:  # Its other parsers keep only an automaton.
         raise ConstraintError(
             f"lm-format-enforcer's {type(parser).__name__} is not supported. "
             "Give a JsonSchemaParser, a schema, handrail.Regex or handrail.Choice."

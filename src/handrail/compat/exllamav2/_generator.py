@@ -121,11 +121,11 @@ class ExLlamaV2DynamicGenerator:
             )
             for n, text in enumerate(prompts)
         ]
-        if (lasts := self._run(jobs, abort_event or threading.Event())) is None:
+        if (finals := self._run(jobs, abort_event or threading.Event())) is None:
             return None
         texts = ["" if completion_only else text for text in prompts]
-        texts = [text + last["full_completion"] for text, last in zip(texts, lasts, strict=True)]
-        given = (texts, lasts) if isinstance(prompt, list) else (texts[0], lasts[0])
+        texts = [text + last["full_completion"] for text, last in zip(texts, finals, strict=True)]
+        given = (texts, finals) if isinstance(prompt, list) else (texts[0], finals[0])
         return given if return_last_results else given[0]
 
     def _run(self, jobs: list[ExLlamaV2DynamicJob], abort: threading.Event) -> list[dict[str, Any]] | None:
@@ -133,13 +133,13 @@ class ExLlamaV2DynamicGenerator:
             raise InputError(
                 "generate needs an empty queue. Finish the jobs with iterate, or use clear_queue."
             )
-        serials, lasts = self.enqueue(jobs), dict[int, dict[str, Any]]()
+        serials, finals = self.enqueue(jobs), dict[int, dict[str, Any]]()
         try:
             while self.num_remaining_jobs() and not abort.is_set():
-                lasts |= {report["serial"]: report for report in self.iterate() if report["eos"]}
+                finals |= {report["serial"]: report for report in self.iterate() if report["eos"]}
         finally:
             self.clear_queue()
-        return None if abort.is_set() else [lasts[serial] for serial in serials]
+        return None if abort.is_set() else [finals[serial] for serial in serials]
 
     def _prepare(self, job: ExLlamaV2DynamicJob) -> Reporter:
         client = client_of(self._model)
@@ -154,12 +154,12 @@ class ExLlamaV2DynamicGenerator:
         for serial, group in itertools.groupby(updates, lambda update: update.index):
             if (reporter := self._active.get(serial)) is None:
                 continue
-            news = list(group)
-            if result := news[-1].result:
+            new_updates = list(group)
+            if result := new_updates[-1].result:
                 del self._active[serial]
                 if result.finish_reason not in ("stop", "length"):
                     failures.append(f"Job {serial} failed: {result.error}")
                     continue
-            self._reports += reporter.progress([each.token for each in news if each.token], result)
+            self._reports += reporter.progress([each.token for each in new_updates if each.token], result)
         if failures:
             raise GenerationError(failures[0])

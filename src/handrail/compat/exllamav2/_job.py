@@ -14,7 +14,7 @@ from handrail.errors import InputError, OptionError
 
 
 class ExLlamaV2DynamicJob:
-    """`max_skips` and `filter_prefer_eos` have no work here: a finished constraint always ends its job."""
+    """`max_skips` and `filter_prefer_eos` are ignored: a finished constraint always ends its job."""
 
     def __init__(
         self,

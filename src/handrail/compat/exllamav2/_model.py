@@ -89,18 +89,15 @@ class ExLlamaV2:
     def _engine(self, cache: "ExLlamaV2Cache") -> Model:
         if self._loaded is None or self._loaded[0] is not cache:
             config = self.config
-            refuse("the config", {name: getattr(config, name) != 1 for name in _ROPE_SCALES})
-            chosen = {
-                "context_tokens": cache.max_seq_len,
-                "kv_cache": cache._kind,
-                "progress": self._progress,
-            }
-            options: Any = chosen | self._placement() | config.load_options
+            scaled = {name: getattr(config, name) != 1 for name in ("scale_pos_emb", "scale_alpha_value")}
+            refuse("the config", scaled)
+            chosen = {"context_tokens": cache.max_seq_len, "kv_cache": cache._kind}
+            options: Any = {**chosen, "progress": self._progress, **self._placement(), **config.load_options}
             self._loaded = cache, load(config._name, **options)
         return self._loaded[1]
 
     def _placement(self) -> dict[str, Any]:
-        """A GPU where there is one. Without one, the split in a program that was written for GPUs is moot."""
+        """Use a GPU if there is one. Otherwise `gpu_split` is ignored, so that GPU programs still run."""
         if {"backend", "device", "quantize"} & self.config.load_options.keys():
             return {}
         if is_gguf(self.config._name):
@@ -112,9 +109,6 @@ class ExLlamaV2:
 
             return {"device": gpu_kind()}
         return {}
-
-
-_ROPE_SCALES = ("scale_pos_emb", "scale_alpha_value")
 
 
 class ExLlamaV2Cache:

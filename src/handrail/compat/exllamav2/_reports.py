@@ -24,10 +24,10 @@ class Reporter:
         return self._report("started")
 
     def progress(self, tokens: list[Token], result: Result[Any] | None) -> list[dict[str, Any]]:
-        size = len(self.job._prompt)
-        read = [] if self._count else [self._report("prefill", curr_progress=size - 1, max_progress=size - 1)]
+        size = len(self.job._prompt) - 1
+        prefill = [] if self._count else [self._report("prefill", curr_progress=size, max_progress=size)]
         if result is None:
-            return [*read, self._streamed(tokens)]
+            return [*prefill, self._streamed(tokens)]
         self.job.is_finished = True
         stopped = self.handle.request.answer.written.stopped
         report = self._streamed(tokens[:-1] if stopped else tokens)
@@ -44,7 +44,7 @@ class Reporter:
             report["eos_reason"] = "end_filter"
         else:
             report |= {"eos_reason": "stop_string", "eos_triggering_string": result.stop_string}
-        return [*read, report | self._totals(result)]
+        return [*prefill, report | self._totals(result)]
 
     def _totals(self, result: Result[Any]) -> dict[str, Any]:
         usage = result.usage
@@ -65,9 +65,7 @@ class Reporter:
 
     def _streamed(self, tokens: list[Token]) -> dict[str, Any]:
         special = self._tokenizer._vocabulary.special_ids if self.job.decode_special_tokens else ()
-        text = "".join(
-            token.text + self._tokenizer._piece(token.id) * (token.id in special) for token in tokens
-        )
+        text = "".join(each.text + self._tokenizer._piece(each.id) * (each.id in special) for each in tokens)
         self._completion += text
         return self._report("streaming", text=text, **self._tensors(tokens))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,8 @@ from handrail.options import BAN, Options
 # Each of these switches on a sampler that Handrail lacks. Its parameters do nothing alone.
 _UNSUPPORTED = (
     *("token_repetition_decay", "smoothing_factor", "min_temp", "max_temp", "top_a", "tfs", "skew"),
-    *(
-        "temperature_last",
-        "mirostat",
-        "cfg_scale",
-        "post_sampling_hooks",
-        "dry_multiplier",
-        "xtc_probability",
-    ),
+    *("temperature_last", "mirostat", "cfg_scale", "post_sampling_hooks"),
+    *("dry_multiplier", "xtc_probability"),
 )
 
 
@@ -65,13 +59,8 @@ class Settings:
 
     @staticmethod
     def greedy(**changes: Any) -> "Settings":
-        greedy: dict[str, Any] = {
-            "temperature": 1.0,
-            "token_repetition_penalty": 1.0,
-            "top_p": 0.0,
-            "top_k": 1,
-        }
-        return Settings(**greedy | changes)
+        greedy = Settings(temperature=1.0, token_repetition_penalty=1.0, top_p=0.0, top_k=1)
+        return replace(greedy, **changes)
 
     def clone(self) -> "Settings":
         return copy(self)
@@ -108,7 +97,7 @@ class Settings:
 
 
 class _Penalties:
-    """Unlike Handrail's own, all three count the prompt, and only within a range."""
+    """Repetition, frequency and presence penalties. Unlike Handrail's, they count the prompt, in a range."""
 
     def __init__(self, settings: Settings, prompt: Sequence[int]) -> None:
         self._params, self._prompt = settings, np.array(prompt, np.intp)

@@ -1,4 +1,4 @@
-"""What all parts of the layer need."""
+"""Tensors with or without torch, and the refusal of unsupported settings."""
 
 import importlib
 from collections.abc import Mapping

@@ -53,9 +53,8 @@ class ExLlamaV2Tokenizer:
         """Ids as [texts, tokens], padded on the left."""
         refuse("encode", more)
         texts = text if isinstance(text, list) else [text]
-        rows = [
-            self._ids(each, add_bos, encode_special_tokens) + [self.eos_token_id] * add_eos for each in texts
-        ]
+        end = [self.eos_token_id] * add_eos
+        rows = [self._ids(each, add_bos, encode_special_tokens) + end for each in texts]
         width = max(map(len, rows), default=0)
         return tensor([[self.pad_token_id] * (width - len(row)) + row for row in rows])
 

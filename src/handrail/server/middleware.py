@@ -1,4 +1,4 @@
-"""What every request passes: the API key, and the log and count of its reply."""
+"""ASGI middleware that checks the API key, and logs and counts each reply."""
 
 import base64
 import hmac
@@ -8,17 +8,17 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from handrail.server.replies import json_response
+from handrail.server.replies import error_response
 from handrail.server.service import Service
 from handrail.wire.errors import WireError
 
 log = logging.getLogger("handrail.server")
 
-_OPEN_PATHS = ("/health", "/v1/health")
+_PUBLIC_PATHS = ("/health", "/v1/health")
 _CLIENT_LEFT = 499
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
 
@@ -27,30 +27,28 @@ class Gate:
             return await self._app(scope, receive, send)
         started_at, status = time.perf_counter(), _CLIENT_LEFT
 
-        async def noting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            if self._may_enter(scope):
-                await self._app(scope, receive, noting)
+            if self._is_authorised(scope):
+                await self._app(scope, receive, send_and_record)
             else:
-                error = WireError(
-                    "Send the API key as 'Authorization: Bearer KEY'.", None, "invalid_api_key", 401
-                )
-                response = json_response(error.body(), 401)
+                message = "Send the API key as 'Authorization: Bearer KEY'."
+                response = error_response(WireError(message, None, "invalid_api_key", 401))
                 if scope["path"] == "/":  # A browser then asks for the key, as a password.
                     response.headers["www-authenticate"] = 'Basic realm="Handrail", charset="UTF-8"'
-                await response(scope, receive, noting)
+                await response(scope, receive, send_and_record)
         finally:
             route = getattr(scope.get("route"), "path", "other")  # Never the client's own path.
             self._service.metrics.count_reply(route, status)
             if scope["method"] == "POST":
                 log.info("%s %d %.2f s", route, status, time.perf_counter() - started_at)
 
-    def _may_enter(self, scope: Scope) -> bool:
-        if (key := self._service.config.api_key) is None or scope["path"] in _OPEN_PATHS:
+    def _is_authorised(self, scope: Scope) -> bool:
+        if (key := self._service.config.api_key) is None or scope["path"] in _PUBLIC_PATHS:
             return True
         headers = dict(scope["headers"])
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
