@@ -10,7 +10,7 @@ import pytest
 
 from handrail.batch import worker
 from handrail.batch.fingerprint import differences, fingerprint
-from handrail.batch.store import Store
+from handrail.batch.store import FileOutput
 from handrail.batch.worker import Task
 
 RUN = "in.jsonl -q q.json -o out.jsonl"
@@ -134,7 +134,7 @@ def test_a_gpu_counts_as_a_change_only_if_it_brings_another_backend(model, chang
 
 def test_one_run_at_a_time(batch):
     batch.write([1])
-    with Store("out.jsonl", dict, overwrite=False, retry=False):
+    with FileOutput("out.jsonl", dict, overwrite=False, retry=False):
         assert batch(f"{RUN} --overwrite") == 2
     assert "Another run" in batch.err
 

@@ -1,1 +1,1 @@
-"""Users' files in, rows of answers out."""
+"""Offline batch inference, from input files to rows of answers."""

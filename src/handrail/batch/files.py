@@ -18,14 +18,14 @@ from handrail.errors import InputError, first_line
 MAX_CHARACTERS = 32_000_000
 
 # UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = {
+_BOMS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# What people take for text files, by how each starts.
+# The magic numbers of files that users mistake for text.
 _OTHER_KINDS = {
     b"PK\3\4": "an Excel, Word or zip file. Save it as CSV or plain text",
     b"\xd0\xcf\x11\xe0": "an Excel or Word file. Save it as CSV or plain text",
@@ -52,9 +52,8 @@ def open_text(path: str, encoding: str | None = None) -> Iterator[TextIO]:
         start = binary.peek(8)
         if kind := next((kind for mark, kind in _OTHER_KINDS.items() if start.startswith(mark)), None):
             raise InputError(f"{label(path)} is {kind}.")
-        encoding = next(
-            (name for mark, name in _MARKS.items() if start.startswith(mark)), encoding or "utf-8"
-        )
+        marked = next((name for mark, name in _BOMS.items() if start.startswith(mark)), None)
+        encoding = marked or encoding or "utf-8"
         try:
             yield io.TextIOWrapper(binary, encoding, errors="surrogateescape")
         except UnicodeError:
@@ -78,7 +77,7 @@ def check_encoding(name: str | None) -> None:
 
 
 def lines(stream: TextIO) -> Iterator[str]:
-    """Of a line above the limit, only enough for `checked` to refuse it."""
+    """A line above the limit is cut, but stays long enough for `checked` to refuse it."""
     while line := stream.readline(MAX_CHARACTERS + 1):
         yield line
         while len(line) > MAX_CHARACTERS and not line.endswith("\n"):
@@ -125,12 +124,12 @@ def parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique, parse_constant=_no_constant)
     except json.JSONDecodeError as error:
-        place = (
-            f"line {error.lineno}, column {error.colno}" if "\n" in text.strip() else f"column {error.colno}"
-        )
+        place = f"line {error.lineno}, " if "\n" in text.strip() else ""
         hint = " Two objects have run together." * (error.msg == "Extra data" and text[error.pos] == "{")
         reason = error.msg.removesuffix(" at")
-        raise InputError(f"{where} is not valid JSON: {reason} at {place}.{hint}") from None
+        raise InputError(
+            f"{where} is not valid JSON: {reason} at {place}column {error.colno}.{hint}"
+        ) from None
     except RecursionError:
         raise InputError(f"{where} is nested too deeply.") from None
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""What must stay the same for a run to go on."""
+"""A run's fingerprint: the model and options that must be the same to resume it."""
 
 import json
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from handrail.batch.records import digest
 from handrail.batch.worker import Task
 from handrail.models.gguf import is_gguf
 
-#: They change where and how fast the answers come.
-_FREE = ("threads", "device", "gpu_layers", "gpu_split", "draft", "progress", "trust_remote_code")
-#: They are what mends a failed record, so a retry may change them.
+#: Options that only change where and how fast a run goes.
+_IGNORED = ("threads", "device", "gpu_layers", "gpu_split", "draft", "progress", "trust_remote_code")
+#: Options that can fix a failed record.
 RETRY_MAY_CHANGE = ("context_tokens", "timeout", "trim")
 _MODEL_SUFFIXES = (".json", ".jinja", ".safetensors", ".gguf", ".bin", ".model")
 _SAMPLE_BYTES = 1 << 16
@@ -26,7 +26,7 @@ def fingerprint(task: Task, questions_text: str | None) -> dict[str, Any]:
         given["backend"] = "transformers"  # It follows from the device, and does not quantise the weights.
     found = _model(task.model, task.load_options.get("revision"))
     for name, value in given.items():
-        if value is not None and name not in _FREE:
+        if value is not None and name not in _IGNORED:
             found[name] = value if isinstance(value, int | float) else digest(json.dumps(value).encode())
     return found
 
@@ -37,7 +37,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 
 
 def _model(name: str, revision: str | None) -> dict[str, Any]:
-    """Files are known by samples of their content, so they may move. A hub model has its commit."""
+    """Identify local files by samples of their content, so they may move, and a hub model by its commit."""
     path = Path(name).expanduser()
     if name and path.exists():
         inside = sorted(path.iterdir()) if path.is_dir() else []

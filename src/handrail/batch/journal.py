@@ -1,4 +1,4 @@
-"""The file beside an output. Its format is described in docs/batch.md, under "The run file".
+"""The write-ahead log of a run. Its format is described in docs/batch.md, under "The run file".
 
 An entry reaches the disk before its row does. So whenever the process ends, the output's whole lines are a
 subsequence of the entries, and an entry without a row means nothing.
@@ -22,8 +22,8 @@ Entry = dict[str, Any]
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        #: By record, how often it was begun and never ended. `rows` fills in both of these.
-        self.deaths: Counter[str] = Counter()
+        #: By record key, the attempts that began and never ended. `rows` fills this and `tables`.
+        self.crashes: Counter[str] = Counter()
         #: The digests of the tables that were written.
         self.tables: set[str] = set()
         self._file: BinaryIO | None = None
@@ -42,7 +42,7 @@ class Journal:
 
     def rows(self) -> Iterator[Entry]:
         """The entries that announce a row."""
-        self.deaths.clear()
+        self.crashes.clear()
         with self.path.open("rb") as file:
             for line in file:
                 match entry := _entry(line):
@@ -53,12 +53,12 @@ class Journal:
                         "failed": bool(),
                         "score": [_, _, _, _],
                     }:
-                        del self.deaths[key]
+                        del self.crashes[key]
                         yield entry
                     case {"begun": str(key)}:
-                        self.deaths[key] += 1
+                        self.crashes[key] += 1
                     case {"interrupted": str(key)}:
-                        self.deaths -= Counter([key])
+                        self.crashes -= Counter([key])
                     case {"table": str(table)}:
                         self.tables.add(table)
 
@@ -66,7 +66,7 @@ class Journal:
         with replacing(self.path) as file:
             file.write(_line({"format": FORMAT, "version": VERSION, "fingerprint": fingerprint}))
             file.writelines(map(_line, rows))
-            file.writelines(_line({"begun": key}) for key in self.deaths.elements())
+            file.writelines(_line({"begun": key}) for key in self.crashes.elements())
             file.writelines(_line({"table": table}) for table in sorted(self.tables))
 
     def add(self, entry: Entry, *, durable: bool = True) -> None:
@@ -85,18 +85,18 @@ class Journal:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """The path gets the new content whole, or keeps the old."""
-    draft = path.with_name(f".{path.name}.handrail-new")
+    """Replace a file atomically."""
+    temporary = path.with_name(f".{path.name}.handrail-new")
     try:
-        with draft.open("w+b") as file:
+        with temporary.open("w+b") as file:
             if path.exists():
-                draft.chmod(path.stat().st_mode)
+                temporary.chmod(path.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _entry(line: bytes) -> Entry:

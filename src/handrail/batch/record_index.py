@@ -1,4 +1,4 @@
-"""Which records have rows already, and which ids come twice. It lives on disk, so memory stays flat."""
+"""An SQLite index of answered records and of ids seen. It is on disk, so memory stays flat."""
 
 import sqlite3
 from typing import Any
@@ -31,13 +31,11 @@ class RecordIndex:
     def claim(self, record: Record) -> bool:
         """Whether the record has a row. In one pass over the input, a row serves one record."""
         free = "SELECT rowid FROM done WHERE key = ?1 AND pass < ?2 LIMIT 1"
-        return (
-            self._run(f"UPDATE done SET pass = ?2 WHERE rowid = ({free})", record.key, self._pass).rowcount
-            > 0
-        )
+        claimed = self._run(f"UPDATE done SET pass = ?2 WHERE rowid = ({free})", record.key, self._pass)
+        return claimed.rowcount > 0
 
     def unclaimed(self) -> tuple[str, bool] | None:
-        """Where a record stood that has a row and was not in this pass, and whether all such had failed."""
+        """The place of an answered record that this pass did not see, and whether all such had failed."""
         query = "SELECT place, failed FROM done WHERE pass < ? ORDER BY failed, rowid LIMIT 1"
         found = self._run(query, self._pass).fetchone()
         return found and (_read(found[0]), bool(found[1]))

@@ -7,8 +7,8 @@ from typing import Any
 
 from handrail.batch.scoring import Score
 
-#: A record that has ended its process so many times gets an error row.
-MAX_DEATHS = 3
+#: A record that has crashed its process so many times gets an error row.
+MAX_CRASHES = 3
 
 
 def digest(data: bytes) -> str:
@@ -31,7 +31,7 @@ class Record:
 
     @property
     def key(self) -> str:
-        """Stands for the content, wherever in the input it is. Runs store it, so it must never change."""
+        """A hash of the content, but not of the place. Runs store it, so it must never change."""
         return digest(json.dumps([self.id, self.data]).encode())
 
     def located(self, message: str) -> str:

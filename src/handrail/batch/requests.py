@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-
 from handrail.api.model import Model, client_of
 from handrail.api.streams import Streams
 from handrail.batch.records import Outcome, Record
 from handrail.errors import InputError
-from handrail.wire.bodies import check_data
-from handrail.wire.errors import WireError, from_refusal, from_validation
+from handrail.wire.bodies import validated
+from handrail.wire.errors import WireError, from_refusal
 from handrail.wire.routes import POSTS
 from handrail.wire.served import Exchange, Json, Served, new_id
 
@@ -25,8 +23,8 @@ def answer_request(model: Model, record: Record) -> Outcome:
 
 
 def refused_request(record: Record, error: WireError) -> Outcome:
-    told = {"code": error.code or "invalid_request", "message": record.located(str(error))}
-    return Outcome(_row(record, error.status, error.body(), told), failed=True)
+    summary = {"code": error.code or "invalid_request", "message": record.located(str(error))}
+    return Outcome(_row(record, error.status, error.body(), summary), failed=True)
 
 
 def _row(record: Record, status: int, body: Json, error: Json | None) -> Json:
@@ -38,12 +36,7 @@ def _reply(model: Model, method: Any, url: Any, body: Any) -> Json:
     if method != "POST" or not isinstance(url, str) or url not in POSTS:
         raise WireError(f"The request must be a POST to one of {', '.join(POSTS)}.", "url", "invalid_url")
     kind, answer = POSTS[url]
-    check_data(body)
-    try:
-        request = kind.model_validate(body)
-    except ValidationError as error:
-        raise from_validation(error) from None
-    if not isinstance(exchange := answer(request, Served(model)), Exchange):
+    if not isinstance(exchange := answer(validated(kind, body), Served(model)), Exchange):
         return exchange
     with Streams(client_of(model), exchange.prepared) as updates:
         for update in updates:

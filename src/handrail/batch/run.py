@@ -1,4 +1,4 @@
-"""A run: look over the input, answer the records that have no row, and finish the output."""
+"""A batch run: check the input, answer the records that have no row, and finish the output."""
 
 import itertools
 import shutil
@@ -16,20 +16,20 @@ from handrail.batch.inputs.formats import read_records
 from handrail.batch.inputs.source import Source
 from handrail.batch.record_index import RecordIndex
 from handrail.batch.records import Outcome, Record
-from handrail.batch.store import Store
+from handrail.batch.store import FileOutput
 from handrail.batch.summary import Summary
 from handrail.batch.worker import Task, Worker
 from handrail.errors import InputError
 from handrail.wire.rows import json_line
 
-Answered: TypeAlias = Generator[tuple[Record, Outcome], None, None]
+Outcomes: TypeAlias = Generator[tuple[Record, Outcome], None, None]
 #: Answers each record once, in any order.
-Engine: TypeAlias = Callable[[Iterator[Record]], Answered]
+Executor: TypeAlias = Callable[[Iterator[Record]], Outcomes]
 
 _DUPLICATES_SHOWN = 10
 
 
-class Stream:
+class PipeOutput:
     """An output that cannot be resumed, such as a pipe."""
 
     is_table = False
@@ -37,7 +37,7 @@ class Stream:
     def __init__(self, file: TextIO) -> None:
         self._file = file
 
-    def earlier(self) -> Iterable[tuple[str, str, Outcome]]:
+    def earlier_rows(self) -> Iterable[tuple[str, str, Outcome]]:
         return ()
 
     def attempt(self, record: Record) -> AbstractContextManager[int]:
@@ -53,23 +53,23 @@ class Stream:
 
 
 class Run:
-    def __init__(self, source: Source, task: Task, sink: Store | Stream) -> None:
-        self._source, self._task, self._sink = source, task, sink
+    def __init__(self, source: Source, task: Task, output: FileOutput | PipeOutput) -> None:
+        self._source, self._task, self._output = source, task, output
         self._label = files.label(source.path)
         self._open = ExitStack()
         self._index = self._open.enter_context(closing(RecordIndex()))
-        #: Of all rows, those of earlier runs included.
+        #: Covers the rows of earlier runs too.
         self.summary = Summary()
-        #: None for a pipe.
+        #: The number of records. None for a pipe.
         self.total: int | None = None
         self.duplicates = 0
 
     def close(self) -> None:
         self._open.close()
 
-    def survey(self) -> None:
-        """Raises if the run cannot start or go on. It changes no file."""
-        for key, place, outcome in self._sink.earlier():
+    def check(self) -> None:
+        """Raises if the run cannot start or resume. It changes no file."""
+        for key, place, outcome in self._output.earlier_rows():
             self._index.add_row(key, place, outcome.failed)
             self.summary.add(outcome)
         if self._source.is_pipe:
@@ -93,8 +93,8 @@ class Run:
                 + (f" As it is now: {now}" if now else "")
             )
 
-    def answer(self, engine: Engine | None = None) -> Answered:
-        """Each new row, once it is written. Without an engine, this process answers."""
+    def answer(self, executor: Executor | None = None) -> Outcomes:
+        """Yields each new row once it is written. Without an executor, this process answers."""
         quiet = replace(self._source, note=lambda _: None)
         records = self._first_reading() if self.total is None else read_records(quiet)
         self._index.start_pass()
@@ -102,18 +102,19 @@ class Run:
         with closing(records):
             pending = (record for record in records if not (resumed and self._index.claim(record)))
             if (first := next(pending, None)) is not None:
-                with closing((engine or self._here)(itertools.chain([first], pending))) as answered:
+                execute = executor or self._answer_locally
+                with closing(execute(itertools.chain([first], pending))) as answered:
                     for record, outcome in answered:
-                        self._sink.add(record, outcome)
+                        self._output.add(record, outcome)
                         self.summary.add(outcome)
                         yield record, outcome
-        self._sink.finish()
+        self._output.finish()
 
-    def _here(self, records: Iterator[Record]) -> Answered:
+    def _answer_locally(self, records: Iterator[Record]) -> Outcomes:
         with closing(Worker(self._task)) as worker:
             for record in records:
-                with self._sink.attempt(record) as deaths:
-                    outcome = worker.answer(record, deaths)
+                with self._output.attempt(record) as crashes:
+                    outcome = worker.answer(record, crashes)
                 yield record, outcome
 
     def _first_reading(self) -> Generator[Record, None, None]:
@@ -124,7 +125,7 @@ class Run:
                     "Requests in OpenAI's format carry their own prompts and options. "
                     "Leave out --questions, --trim and the flags for answers."
                 )
-            if record.is_request and self._sink.is_table:
+            if record.is_request and self._output.is_table:
                 raise InputError(
                     "Requests in OpenAI's format are answered in JSON Lines. Name a .jsonl output."
                 )

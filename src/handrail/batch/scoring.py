@@ -1,6 +1,5 @@
 """Field accuracy, against the `gold` that questions carry."""
 
-import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +72,6 @@ def _plain(value: Any) -> Hashable:
     if isinstance(value, dict):
         return "object", frozenset((key, _plain(member)) for key, member in value.items())
     if isinstance(value, bool):  # Or it would equal a number.
-        return "boolean", json.dumps(value)
+        return "boolean", value
     plain: Hashable = value.strip().casefold() if isinstance(value, str) else value
     return plain

@@ -1,4 +1,4 @@
-"""An output file that a later run can go on with. Nothing on disk changes before the first new row."""
+"""A resumable output file. Nothing on disk changes before the first new row."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ _ROW_START = b'{"id": '
 _REMEDY = "Choose another output, or pass --overwrite to start again."
 
 
-class Store:
+class FileOutput:
     """A table cannot be appended to, so its rows go to JSON Lines beside it, and it is made from those."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Store:
         self._lock = FileLock(path.with_name(f".{path.name}.handrail-lock"), blocking=False)
         self._open = ExitStack()
         self._rows: BinaryIO | None = None
-        #: The fingerprint of the run that goes on, if one does.
+        #: The fingerprint of the run that is being resumed, if any.
         self._before: dict[str, Any] | None = None
         self._whole_bytes, self._drops_rows = 0, False
 
@@ -53,7 +53,7 @@ class Store:
         own = (self._path, self._rows_path, self._journal.path)
         return path.exists() and any(each.exists() and each.samefile(path) for each in own)
 
-    def __enter__(self) -> "Store":
+    def __enter__(self) -> "FileOutput":
         try:
             self._open.enter_context(self._lock)
         except Timeout:
@@ -64,8 +64,8 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def earlier(self) -> Iterator[tuple[str, str, Outcome]]:
-        """The key, place and outcome of each row that stays. Raises if the run cannot go on."""
+    def earlier_rows(self) -> Iterator[tuple[str, str, Outcome]]:
+        """The key, place and outcome of each row that stays. Raises if the run cannot resume."""
         filled = [path for path in (self._path, self._rows_path) if path.exists() and path.stat().st_size]
         if self._overwrite:
             return
@@ -98,12 +98,12 @@ class Store:
 
     @contextmanager
     def attempt(self, record: Record) -> Iterator[int]:
-        """Gives how often the process died on this record. Only a death leaves the attempt open."""
+        """Yields the record's earlier crashes. Only a crash leaves an attempt open in the journal."""
         self._start()
         key = record.key
         self._journal.add({"begun": key}, durable=False)
         try:
-            yield self._journal.deaths.pop(key, 0)
+            yield self._journal.crashes.pop(key, 0)
         except (KeyboardInterrupt, OSError):
             with suppress(OSError):
                 self._journal.add({"interrupted": key})
@@ -125,7 +125,7 @@ class Store:
                 self._journal.add({"table": _file_digest(file)})
 
     def _start(self) -> BinaryIO:
-        """Each step leaves files that the next run can take up."""
+        """Open the rows for appending. A crash at any step leaves files that can be resumed."""
         if self._rows is not None:
             return self._rows
         now = self._fingerprint()
@@ -145,7 +145,7 @@ class Store:
         return self._rows
 
     def _matched(self) -> Iterator[tuple[Entry, bytes]]:
-        """Each whole line of the rows, with the entry that announced it."""
+        """Each whole line of the rows, with its journal entry."""
         entries = self._journal.rows()
         with (self._rows_path if self._rows_path.exists() else Path(os.devnull)).open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -158,7 +158,7 @@ class Store:
                         f"is not as this run wrote it. {_REMEDY}"
                     )
                 yield entry, line
-        for _ in entries:  # The last ones tell of deaths and tables.
+        for _ in entries:  # Read to the end, so that the journal counts all crashes and tables.
             pass
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from handrail.batch.records import Outcome
 from handrail.batch.scoring import Score
+from handrail.wire.rows import is_shortened
 
 #: Questions with further ids are counted as one.
 MAX_QUESTIONS = 100
 
 
-class Spread:
-    """Quantiles of values, each rounded to so many digits."""
+class Quantiles:
+    """A histogram of values, each rounded to so many significant digits."""
 
     def __init__(self, digits: int) -> None:
         self._digits, self._counts = digits, Counter[float]()
@@ -36,8 +37,8 @@ class Cost:
     answers: int = 0
     shortened: int = 0
     failed: int = 0
-    output_tokens: Spread = field(default_factory=lambda: Spread(5))
-    latency_seconds: Spread = field(default_factory=lambda: Spread(3))
+    output_tokens: Quantiles = field(default_factory=lambda: Quantiles(5))
+    latency_seconds: Quantiles = field(default_factory=lambda: Quantiles(3))
     #: Its part of the run's time. While several answers are open, they split the time evenly.
     own_seconds: float = 0
 
@@ -63,7 +64,7 @@ class Summary:
             cost = self.costs.setdefault(name, Cost())
             cost.answers += 1
             cost.failed += bool(answer["error"])
-            cost.shortened += bool(answer["shortened"]) or answer["finish_reason"] == "length"
+            cost.shortened += is_shortened(answer)
             if usage["prompt_tokens"]:  # Or it was refused, and never ran.
                 seconds = usage["queue_seconds"] + usage["prefill_seconds"] + usage["generate_seconds"]
                 cost.output_tokens.add(usage["output_tokens"])
@@ -76,7 +77,7 @@ class Summary:
 
 
 def _answers(row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """A request's answers are named for the kind of reply."""
+    """In OpenAI's format, answers have no question id, so the reply's `object` stands in."""
     body = row["response"]["body"] if "response" in row else row
     yield from body.get("answers", ())
     for part in body.get("choices", [body]):

@@ -10,7 +10,7 @@ from handrail.errors import InputError
 from handrail.text.prompts import MAX_PROMPT_CHARACTERS
 from handrail.wire.questions import Question
 
-#: The part of the text that goes.
+#: The part of the text to remove.
 Trim: TypeAlias = Literal["start", "middle", "end"]
 
 _GAP = "\n[...]\n"
@@ -19,7 +19,7 @@ _CLOSING_TOKENS = 16
 
 
 def trimmed(model: Model, text: str, questions: Sequence[Question], part: Trim) -> tuple[str, int]:
-    """The text that fits, and how many of its characters went."""
+    """The text that fits, and how many characters were removed."""
 
     def cut(kept: int) -> str:
         if kept == len(text):

@@ -8,7 +8,7 @@ from handrail.api import loading
 from handrail.api.ask import Ask
 from handrail.api.model import client_of
 from handrail.api.results import refusal
-from handrail.batch.records import MAX_DEATHS, Outcome, Record
+from handrail.batch.records import MAX_CRASHES, Outcome, Record
 from handrail.batch.requests import answer_request, refused_request
 from handrail.batch.scoring import Score
 from handrail.batch.trimming import Trim, trimmed
@@ -17,12 +17,12 @@ from handrail.errors import InputError
 from handrail.text.prompts import about, require_text
 from handrail.wire.errors import WireError
 from handrail.wire.questions import Question, answer_rows, parse_questions
-from handrail.wire.rows import answer_row
+from handrail.wire.rows import answer_row, is_failed
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """All that decides the answers, other than the records. Plain data, like them."""
+    """All that decides the answers, other than the records. It can be pickled."""
 
     model: str
     load_options: Mapping[str, Any] = field(default_factory=dict)
@@ -55,11 +55,11 @@ class Worker:
     def close(self) -> None:
         self._model.close()
 
-    def answer(self, record: Record, deaths: int = 0) -> Outcome:
-        """`deaths` is how often a process ended while it worked on this record."""
+    def answer(self, record: Record, crashes: int = 0) -> Outcome:
+        """`crashes` is how often a process ended while it worked on this record."""
         fault = record.fault
-        if deaths >= MAX_DEATHS:
-            fault = f"The process died {deaths} times on this record, perhaps for lack of memory."
+        if crashes >= MAX_CRASHES:
+            fault = f"The process died {crashes} times on this record, perhaps for lack of memory."
         if client_of(self._model).closed:  # The last record broke the engine, and its row says so.
             self._model = loading.load(self._task.model, **self._task.load_options)
         try:
@@ -100,5 +100,5 @@ class Worker:
             row["error"] = record.located(str(reason))
         score = Score()
         score.add_answers(questions, row["answers"])
-        failed = any(answer["finish_reason"] not in ("stop", "length") for answer in row["answers"])
+        failed = any(map(is_failed, row["answers"]))
         return Outcome(row, failed or "error" in row, score)

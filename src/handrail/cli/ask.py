@@ -1,6 +1,7 @@
 """`handrail ask` and `handrail demo`: many questions about one text."""
 
 import time
+from functools import partial
 from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +12,12 @@ from handrail.api.ask import prompt_ids
 from handrail.batch.files import check_encoding, label, read_data, read_text
 from handrail.cli import output
 from handrail.cli.explain import EXPLAINING, print_explained
-from handrail.cli.keywords import warn_of_questions
 from handrail.cli.options import AnswerFlags, AsJson, Explain, ModelFlags, ShowPrompt
+from handrail.cli.schemas import warn_of_questions
 from handrail.errors import InputError
 from handrail.text.prompts import Prompter, require_text
 from handrail.wire.questions import Question, answer_rows, parse_questions
+from handrail.wire.rows import is_failed
 
 
 def ask(
@@ -53,7 +55,7 @@ def ask(
         else:
             output.print_record(row, time.perf_counter() - started, as_json=as_json)
     output.report_errors(rows)
-    if any(map(output.failed, rows)):
+    if any(map(is_failed, rows)):
         raise Exit(1)
 
 
@@ -67,16 +69,9 @@ def demo(
 ) -> None:
     """Answer seven typed questions about a made-up support call."""
     samples = files("handrail.samples")
+    run = partial(ask, show_prompt=show_prompt, explain=explain, as_json=as_json)
     with as_file(samples / "call.txt") as call, as_file(samples / "questions.yaml") as questions:
-        ask(
-            text_file=str(call),
-            questions=str(questions),
-            show_prompt=show_prompt,
-            explain=explain,
-            as_json=as_json,
-            model=model,
-            answers=answers,
-        )
+        run(text_file=str(call), questions=str(questions), model=model, answers=answers)
 
 
 def _show_prompts(prompter: Prompter, text: str, questions: list[Question]) -> None:

@@ -15,13 +15,13 @@ from handrail.batch.fingerprint import fingerprint
 from handrail.batch.inputs.columns import Columns
 from handrail.batch.inputs.source import Source
 from handrail.batch.records import Outcome, Record
-from handrail.batch.run import Engine, Run, Stream
-from handrail.batch.store import Store
+from handrail.batch.run import Executor, PipeOutput, Run
+from handrail.batch.store import FileOutput
 from handrail.batch.trimming import Trim
 from handrail.batch.worker import Task
 from handrail.cli import output
-from handrail.cli.keywords import warn_of_questions
 from handrail.cli.options import AnswerFlags, ModelFlags
+from handrail.cli.schemas import warn_of_questions
 from handrail.cli.summary import print_summary
 from handrail.errors import InputError
 
@@ -72,28 +72,28 @@ def batch(
             raise InputError(f"{label(questions)}: {error}") from None
         warn_of_questions(asked)
     source = Source(input_file, Columns(text_column, id_column), encoding, questions is None, _note)
-    engine = _engine(task, ray, workers)
+    executor = _executor(task, ray, workers)
     with ExitStack() as stack:
-        sink: Store | Stream
+        target: FileOutput | PipeOutput
         if _is_stream(out):
             if retry_errors:
                 raise InputError("--retry-errors needs the output file of an earlier run: give -o FILE.")
-            sink = Stream(
-                sys.stdout if out == "-" else stack.enter_context(Path(out).open("a", encoding="utf-8"))
-            )
+            file = sys.stdout if out == "-" else stack.enter_context(Path(out).open("a", encoding="utf-8"))
+            target = PipeOutput(file)
         else:
-            sink = Store(out, partial(fingerprint, task, text), overwrite=overwrite, retry=retry_errors)
+            identify = partial(fingerprint, task, text)
+            target = FileOutput(out, identify, overwrite=overwrite, retry=retry_errors)
             for read in filter(None, (input_file, questions)):
-                if sink.writes(Path("/dev/stdin" if read == "-" else read)):
+                if target.writes(Path("/dev/stdin" if read == "-" else read)):
                     raise InputError(f"{out} is the input file. Choose another output.")
-            stack.enter_context(sink)
-        run = stack.enter_context(closing(Run(source, task, sink)))
-        run.survey()
+            stack.enter_context(target)
+        run = stack.enter_context(closing(Run(source, task, target)))
+        run.check()
         earlier, started = run.summary.records, time.perf_counter()
         try:
-            too_long = _answer(run, engine)
+            too_long = _answer(run, executor)
         except (KeyboardInterrupt, OSError):
-            if isinstance(sink, Store) and run.summary.records > earlier:
+            if isinstance(target, FileOutput) and run.summary.records > earlier:
                 again = "the same command" + " without --overwrite" * overwrite
                 _note(f"Stopped with {run.summary.records:,} records done. Run {again} to go on.")
             raise
@@ -101,21 +101,17 @@ def batch(
     if too_long and not trim:
         output.say("To cut texts that are too long, give --trim start, middle or end.")
     if run.summary.failed:
-        if isinstance(sink, Store):
+        if isinstance(target, FileOutput):
             instead = " in place of --overwrite" * overwrite
             output.say(f"To answer only the failed records again, give --retry-errors{instead}.")
         raise Exit(1)
 
 
-def _answer(run: Run, engine: Engine | None) -> bool:
-    """Whether a text was too long for the context."""
+def _answer(run: Run, executor: Executor | None) -> bool:
+    """Run with a progress bar. Returns whether a text was too long for the context."""
     done, too_long = run.summary.records, False
-    with (
-        tqdm(
-            total=run.total, initial=done, unit=" records", smoothing=0.05, disable=None, leave=False
-        ) as bar,
-        closing(run.answer(engine)) as answered,
-    ):
+    bar = tqdm(total=run.total, initial=done, unit=" records", smoothing=0.05, disable=None, leave=False)
+    with bar, closing(run.answer(executor)) as answered:
         for record, outcome in answered:
             bar.update()
             _report(record, outcome)
@@ -139,7 +135,7 @@ def _note(message: str) -> None:
 
 
 def _changed_options(model: ModelFlags) -> dict[str, Any]:
-    """Only these are in a run's fingerprint, so that a new option does not end all runs in progress."""
+    """The fingerprint omits defaults, so that runs still resume after a release adds an option."""
     defaults = ModelFlags().load_options()
     return {name: value for name, value in model.load_options().items() if value != defaults[name]}
 
@@ -149,7 +145,7 @@ def _is_stream(out: str) -> bool:
     return named or is_device(Path(out))
 
 
-def _engine(task: Task, address: str | None, workers: int | None) -> Engine | None:
+def _executor(task: Task, address: str | None, workers: int | None) -> Executor | None:
     if address is None:
         if workers is not None:
             raise InputError("--workers needs --ray. For this machine alone, give --ray local.")

@@ -15,8 +15,8 @@ from typer import Argument, Exit
 
 from handrail.batch.files import parse_json, read_data
 from handrail.cli import output
-from handrail.cli.keywords import warn_of_schema
-from handrail.cli.options import AsJson, DocumentFlags, read_documents, read_schema
+from handrail.cli.options import AsJson
+from handrail.cli.schemas import DocumentFlags, read_documents, read_schema, warn_of_schema
 from handrail.constraints.compiler import Constraint, compile, compiled_of
 from handrail.constraints.schemas.report import findings
 from handrail.errors import ConstraintError, InputError
@@ -55,7 +55,7 @@ def check(
     partial = any(keyword["enforcement"] == "subset" for keyword in keywords)
     report = {"enforcement": "subset" if partial else "exact", "keywords": keywords}
     if instance is not None:
-        report["instance"] = _try(constraint, _read_instance(instance))
+        report["instance"] = _check_instance(constraint, _read_instance(instance))
     _print(report, as_json)
     if instance is not None and not report["instance"]["accepted"]:
         raise Exit(1)
@@ -72,7 +72,7 @@ def _read_instance(argument: str) -> Any:
     return value
 
 
-def _try(constraint: Constraint[Any], value: Any) -> dict[str, Any]:
+def _check_instance(constraint: Constraint[Any], value: Any) -> dict[str, Any]:
     """The value is put in the form that answers have, so the file's own spacing does not matter."""
     compiled = compiled_of(constraint)
     data = json.dumps(value, ensure_ascii=False).encode(errors="surrogatepass")
@@ -108,7 +108,7 @@ def _print(report: dict[str, Any], as_json: bool) -> None:
         table.add_column(title, overflow="fold")
     for row in report["keywords"]:
         enforcement = Text(row["enforcement"], style=_STYLES[row["enforcement"]])
-        table.add_row(Text(output.harmless(row["pointer"])), enforcement, Text(output.harmless(row["note"])))
+        table.add_row(Text(output.escaped(row["pointer"])), enforcement, Text(output.escaped(row["note"])))
     Console().print(table)
     print(_VERDICTS[report["enforcement"]])
     if (tried := report.get("instance")) and tried["accepted"]:

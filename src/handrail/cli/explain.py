@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from handrail.cli.output import harmless
+from handrail.cli.output import escaped
 
 Row = Mapping[str, Any]
 
@@ -26,9 +26,9 @@ def print_explained(answers: Sequence[Row]) -> None:
     console = Console(highlight=False)
     for answer in answers:
         if answer["id"] is not None:
-            console.print(Text(harmless(str(answer["id"])), "bold"))
+            console.print(Text(escaped(str(answer["id"])), "bold"))
         if "tokens" not in answer or "drift" not in answer:
-            console.print(Text(harmless(answer["error"] or str(answer["value"]))), end="\n\n")
+            console.print(Text(escaped(answer["error"] or str(answer["value"]))), end="\n\n")
             continue
         console.print(_coloured(answer["tokens"], brackets=console.color_system is None), soft_wrap=True)
         console.print(_fields(answer))
@@ -47,12 +47,9 @@ def _coloured(tokens: Sequence[Row], *, brackets: bool) -> Text:
     for n, token in enumerate(tokens):
         opens = token["forced"] and not (n and tokens[n - 1]["forced"])
         closes = token["forced"] and not (n + 1 < len(tokens) and tokens[n + 1]["forced"])
-        shown = "⟦" * (brackets and opens) + harmless(token["text"]) + "⟧" * (brackets and closes)
-        share = (
-            math.exp(token["logprob"]) / max(token["legal_mass"], 1e-300)
-            if token["logprob"] is not None
-            else 1
-        )
+        shown = "⟦" * (brackets and opens) + escaped(token["text"]) + "⟧" * (brackets and closes)
+        logprob = token["logprob"]
+        share = 1 if logprob is None else math.exp(logprob) / max(token["legal_mass"], 1e-300)
         text.append(shown, _FORCED if token["forced"] else _colour(share))
     return text
 
@@ -67,9 +64,8 @@ def _fields(answer: Row) -> Table:
         if pointer in answer.get("unsupported", ()):
             note = f"the text does not support {_quoted(answer['unsupported'][pointer])}"
         note = "shortened by the engine" if pointer in answer["shortened"] else note
-        table.add_row(
-            "", Text(f"{chance:.2f}", _colour(chance)), Text(harmless(pointer or "answer")), Text(note, "dim")
-        )
+        name = Text(escaped(pointer or "answer"))
+        table.add_row("", Text(f"{chance:.2f}", _colour(chance)), name, Text(note, "dim"))
     return table
 
 
@@ -78,10 +74,8 @@ def _overruled(tokens: Sequence[Row]) -> list[Text]:
     for token in tokens:
         if wanted := token["wanted"]:
             place = f"After {_quoted(before[-16:])}" if before else "At the start"
-            wish = f"{_named(wanted)} ({math.exp(wanted['logprob']):.2f})"
-            lines.append(
-                Text.assemble(f"  {place} it wanted ", (wish, "magenta"), f", and got {_named(token)}.")
-            )
+            preferred = f"{_named(wanted)} ({math.exp(wanted['logprob']):.2f})", "magenta"
+            lines.append(Text.assemble(f"  {place} it wanted ", preferred, f", and got {_named(token)}."))
         before += token["text"]
     return lines
 
@@ -91,7 +85,7 @@ def _named(token: Row) -> str:
 
 
 def _quoted(value: Any) -> str:
-    return harmless(repr(value) if isinstance(value, str) else json.dumps(value))
+    return escaped(repr(value) if isinstance(value, str) else json.dumps(value))
 
 
 def _colour(chance: float) -> str:

@@ -11,16 +11,8 @@ from handrail.api.streams import Streams
 from handrail.batch.files import read_text
 from handrail.cli import output
 from handrail.cli.explain import EXPLAINING, print_explained
-from handrail.cli.keywords import warn_of_schema
-from handrail.cli.options import (
-    AnswerFlags,
-    DocumentFlags,
-    Explain,
-    ModelFlags,
-    ShowPrompt,
-    read_documents,
-    read_schema,
-)
+from handrail.cli.options import AnswerFlags, Explain, ModelFlags, ShowPrompt
+from handrail.cli.schemas import DocumentFlags, read_documents, read_schema, warn_of_schema
 from handrail.constraints.compiler import compile
 from handrail.errors import InputError
 from handrail.text.prompts import Prompt, Raw, require_text
@@ -103,10 +95,9 @@ def _report(result: Result[Any]) -> None:
         output.say(f"handrail: shortened: {places}")
     elif result.finish_reason == "length":
         output.say(f"handrail: the answer was cut at its limit of {usage.output_tokens} tokens.")
-    # With one choice or none, an answer is whole as soon as its prompt is read.
-    seconds = usage.generate_seconds + usage.prefill_seconds * (
-        usage.output_tokens - usage.forced_tokens <= 1
-    )
+    # An answer with at most one sampled token is complete after prefill, so that time counts.
+    sampled_tokens = usage.output_tokens - usage.forced_tokens
+    seconds = usage.generate_seconds + (usage.prefill_seconds if sampled_tokens <= 1 else 0)
     output.say(
         f"{usage.prompt_tokens} prompt tokens in {usage.prefill_seconds:.2f} s; {usage.output_tokens} output "
         f"tokens ({usage.forced_tokens} forced) at {usage.output_tokens / seconds:.1f} tokens/s."

@@ -12,7 +12,7 @@ from typer import Option
 from handrail.api import loading
 from handrail.api.model import Model
 from handrail.backends.registry import BACKENDS
-from handrail.batch.files import parse_json, read_data, read_text
+from handrail.batch.files import parse_json, read_text
 from handrail.cli import output
 from handrail.errors import InputError
 from handrail.options import OPTIONS, SamplingParams, bias_from_json
@@ -27,28 +27,6 @@ Explain = Annotated[
     bool, Option("--explain", help="Colour the answer by confidence, and show where the model was overruled.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on a terminal too.")]
-DocumentFlags = Annotated[
-    list[str] | None,
-    Option(help="A schema that a $ref names. With an $id, the file is enough.", metavar="[URI=]FILE"),
-]
-
-
-def read_schema(argument: str) -> Any:
-    inline = argument.lstrip().startswith("{") or argument in ("true", "false")
-    schema = parse_json(argument, "The schema") if inline else read_data(argument)
-    if not isinstance(schema, dict | bool):
-        raise InputError(f"{argument} holds no schema: a schema is an object, true or false.")
-    return schema
-
-
-def read_documents(arguments: list[str] | None) -> dict[str, Any]:
-    documents = {}
-    for argument in arguments or ():
-        uri, _, file = argument.rpartition("=")
-        schema = read_schema(file)
-        own = schema.get("$id", schema.get("id")) if isinstance(schema, dict) else None
-        documents[uri or str(own or file)] = schema
-    return documents
 
 
 def _model(help: str, *names: str, **more: Any) -> Any:
@@ -122,7 +100,7 @@ class AnswerFlags:
         self.system, self._flags = system, flags
 
     def options(self) -> dict[str, Any]:
-        """Those that were given."""
+        """The options that were given, checked."""
         given = {name: value for name, value in self._flags.items() if value is not None}
         if biases := given.get("logit_bias"):
             given["logit_bias"] = bias_from_json(dict(pair for each in biases for pair in _biases(each)))

@@ -10,23 +10,23 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from handrail.wire.rows import json_line
+from handrail.wire.rows import is_shortened, json_line
 
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {code: f"\\u{code:04x}" for code in _CONTROLS if chr(code) not in "\n\t"}
 
 
-def harmless(text: str) -> str:
-    """Text that cannot steer a terminal."""
+def escaped(text: str) -> str:
+    """Escape the control characters that a terminal would act on."""
     return text.translate(_VISIBLE)
 
 
 def say(message: str) -> None:
-    print(harmless(" ".join(message.splitlines())), file=sys.stderr)
+    print(escaped(" ".join(message.splitlines())), file=sys.stderr)
 
 
 def print_text(text: str, end: str = "\n") -> None:
-    print(harmless(text) if sys.stdout.isatty() else text, end=end, flush=True)
+    print(escaped(text) if sys.stdout.isatty() else text, end=end, flush=True)
 
 
 def print_record(row: Mapping[str, Any], seconds: float, *, as_json: bool) -> None:
@@ -34,11 +34,6 @@ def print_record(row: Mapping[str, Any], seconds: float, *, as_json: bool) -> No
         sys.stdout.write(json_line(row))
     else:
         Console().print(_table(row["answers"], seconds))
-
-
-def failed(answer: Mapping[str, Any]) -> bool:
-    """An answer that its budget cut is the model's doing, and not a failure of the run."""
-    return answer["finish_reason"] not in ("stop", "length")
 
 
 def report_errors(answers: Sequence[Mapping[str, Any]], where: str = "") -> None:
@@ -69,7 +64,7 @@ def _table(answers: Sequence[Mapping[str, Any]], seconds: float) -> Table:
     for answer in answers:
         usage = answer["usage"]
         spent = usage["prefill_seconds"] + usage["generate_seconds"]
-        name = Text(harmless(str(answer["id"])))
+        name = Text(escaped(str(answer["id"])))
         table.add_row(name, _shown(answer), str(usage["output_tokens"]), f"{spent:.2f}")
     return table
 
@@ -78,15 +73,11 @@ def _shown(answer: Mapping[str, Any]) -> Text:
     if answer["error"]:
         return Text(f"no answer ({answer['finish_reason']})", style="red")
     value = answer["value"]
-    shown = Text(harmless(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
-    if answer["finish_reason"] == "length" or answer["shortened"]:
+    shown = Text(escaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+    if is_shortened(answer):
         shown.append(" (shortened)", style="yellow")
     if ratings := answer.get("confidence"):
         weakest = min(ratings, key=ratings.get)
-        shown.append(
-            harmless(
-                f" (least sure: {weakest} {ratings[weakest]:.2f})" if weakest else f" ({ratings['']:.2f})"
-            ),
-            style="dim",
-        )
+        note = f"least sure: {weakest} " if weakest else ""
+        shown.append(escaped(f" ({note}{ratings[weakest]:.2f})"), style="dim")
     return shown

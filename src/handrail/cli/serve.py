@@ -44,18 +44,8 @@ def serve(
         output.say(f"handrail: anyone who can reach {host} can use the model. Consider --api-key.")
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("handrail").setLevel(logging.INFO)
-    config = Config(
-        host,
-        port,
-        api_key,
-        tuple(alias or ()),
-        max_tokens,
-        max_body_bytes,
-        max_queue,
-        max_jobs,
-        drain_seconds,
-    )
-    run.serve(model.load, config)
+    limits = max_tokens, max_body_bytes, max_queue, max_jobs, drain_seconds
+    run.serve(model.load, Config(host, port, api_key, tuple(alias or ()), *limits))
     if any(thread.name == "handrail-load" for thread in threading.enumerate()):
         sys.stderr.flush()
         os._exit(0)  # Loading cannot be interrupted.

@@ -10,30 +10,23 @@ from rich.text import Text
 from handrail.batch.summary import Summary
 from handrail.cli import output
 
-_TITLES = (
-    "Answers",
-    "Tokens\nmedian",
-    "Tokens\np95",
-    "Seconds\nmedian",
-    "Seconds\np95",
-    "Share",
-    "Shortened",
-)
+_QUANTILES = {"median": 0.5, "p95": 0.95}
 
 
 def print_summary(summary: Summary, earlier: int, duplicates: int, seconds: float) -> None:
     """The costliest question comes first. `earlier` is the records that a run before this one answered."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("Question", style="bold", overflow="fold")
-    for title in (*_TITLES, "Failed"):
+    quantile_titles = (f"{unit}\n{name}" for unit in ("Tokens", "Seconds") for name in _QUANTILES)
+    for title in ("Answers", *quantile_titles, "Share", "Shortened", "Failed"):
         table.add_column(title, justify="right", no_wrap=True)
     whole = sum(cost.own_seconds for cost in summary.costs.values()) or 1
     for name, cost in sorted(summary.costs.items(), key=lambda item: -item[1].own_seconds):
         table.add_row(
-            Text(output.harmless(name)),
+            Text(output.escaped(name)),
             f"{cost.answers:,}",
-            *(f"{cost.output_tokens.quantile(share):g}" for share in (0.5, 0.95)),
-            *(f"{cost.latency_seconds.quantile(share):g}" for share in (0.5, 0.95)),
+            *(f"{cost.output_tokens.quantile(share):g}" for share in _QUANTILES.values()),
+            *(f"{cost.latency_seconds.quantile(share):g}" for share in _QUANTILES.values()),
             f"{cost.own_seconds / whole:.0%}",
             f"{cost.shortened:,}",
             f"{cost.failed:,}",

@@ -65,7 +65,7 @@ def tokenize(
 
 def _ids_for(word: str, encoding: _Encoding) -> list[int]:
     forms = {text: ids for text, ids in spellings(word, encoding.spell).items() if ids}
-    if word.strip() and forms.get(word, [])[:1] == encoding.spell(" "):  # Never the space for its word.
+    if word.strip() and forms.get(word, [])[:1] == encoding.spell(" "):  # Never bias a lone space.
         return _ids_for(word[1:], encoding)
     for text, ids in forms.items():
         if len(ids) > 1:
@@ -87,7 +87,7 @@ def _show(encoding: _Encoding, text: str, *, as_json: bool) -> None:
         return
     shown, numbers = Text(), Text()
     for id_, name, colour in zip(ids, names, itertools.cycle(_COLOURS)):
-        shown.append(output.harmless(name).replace("\n", "\\n\n"), colour)
+        shown.append(output.escaped(name).replace("\n", "\\n\n"), colour)
         numbers.append(str(id_), colour).append(" ")
     Console(soft_wrap=True).print(shown, numbers, sep="\n")
     output.say(f"{len(ids)} tokens.")

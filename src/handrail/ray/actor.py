@@ -47,7 +47,6 @@ class Answerer:
             "error": np.array([row.get("error", "").removeprefix("The row: ") for row in rows], object),
         }
         if self._trims:
-            added["trimmed_characters"] = np.array(
-                [row.get("trimmed", {}).get("characters", 0) for row in rows]
-            )
+            removed = [row.get("trimmed", {}).get("characters", 0) for row in rows]
+            added["trimmed_characters"] = np.array(removed)
         return {**batch, **added}

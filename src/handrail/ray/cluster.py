@@ -25,12 +25,12 @@ def connect(address: str = "local", *, cpus: int | None = None) -> Iterator[None
     log_level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": log_level}
     if address == "local":
-        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Whatever its name, it means loopback only.
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Loopback only, on Linux too.
     with mock.patch.dict(os.environ, settings):
         with needs_extra("ray", "Ray"):
             import ray
 
-            for needed in ("pandas", "pyarrow"):  # By Ray Data, which a plain Ray lacks.
+            for needed in ("pandas", "pyarrow"):  # Ray Data needs them, and a plain Ray lacks them.
                 importlib.import_module(needed)
 
         if ray.is_initialized():

@@ -1,7 +1,7 @@
 """`handrail batch --ray`. Only this process touches the input and the output, so no disk need be shared.
 
-Records go to a tray on this node, Ray Data carries them from there to the actors one by one, and each
-outcome that comes back makes room for another record.
+Records go into a queue actor on this node, and Ray Data streams them to the workers one by one. For
+backpressure, another record is queued only when an outcome comes back.
 """
 
 import asyncio
@@ -16,20 +16,20 @@ from typing import Any
 
 from handrail.backends.resources import usable_threads
 from handrail.batch.records import Record
-from handrail.batch.run import Answered
+from handrail.batch.run import Outcomes
 from handrail.batch.worker import Task, Worker
 from handrail.errors import GenerationError, HandrailError, InputError, first_line
 from handrail.ray.cluster import DEFAULT_THREADS, connect, reservation
 
-#: Records under way for each worker. Those that wait cost nothing if the run is killed.
-_WINDOW = 16
-#: The reader's number on the tray, which no record has.
-_READING = -1
+#: Records that only wait cost nothing if the run is killed.
+_IN_FLIGHT_PER_WORKER = 16
+#: Restarts of the task that reads the queue are counted under this number, which no record has.
+_READER_NUMBER = -1
 
 
 def answer_on_ray(
     task: Task, address: str, workers: int, note: Callable[[str], None], records: Iterator[Record]
-) -> Answered:
+) -> Outcomes:
     share = max(usable_threads() // workers, 1) if address == "local" else DEFAULT_THREADS
     threads = task.load_options.get("threads") or share
     model = str(Path(task.model).resolve()) if Path(task.model).exists() else task.model
@@ -38,12 +38,10 @@ def answer_on_ray(
         import ray
 
         for name, option in (("CPU", "num_cpus"), ("GPU", "num_gpus")):
-            needed, there = (
-                workers * reservation(task.load_options)[option],
-                ray.cluster_resources().get(name, 0),
-            )
-            if needed > there:
-                shortage = f"The workers need {needed} {name}s, and Ray has {there:g}."
+            needed = workers * reservation(task.load_options)[option]
+            available = ray.cluster_resources().get(name, 0)
+            if needed > available:
+                shortage = f"The workers need {needed} {name}s, and Ray has {available:g}."
                 if address == "local":
                     raise InputError(f"{shortage} Use fewer --workers.")
                 note(f"{shortage} Some will wait for the cluster to grow.")
@@ -54,35 +52,34 @@ def answer_on_ray(
             raise GenerationError(f"Ray failed: {reason} Run the same command to go on.") from None
 
 
-def _answer(task: Task, workers: int, records: Iterator[Record]) -> Answered:
+def _answer(task: Task, workers: int, records: Iterator[Record]) -> Outcomes:
     import ray
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    tray = ray.remote(_Tray).options(num_cpus=0, label_selector=here).remote()
-    numbered, under_way = enumerate(records), dict[int, Record]()
+    queue = ray.remote(_RecordQueue).options(num_cpus=0, label_selector=here).remote()
+    numbered, in_flight = enumerate(records), dict[int, Record]()
 
     def send(count: int) -> None:
         taken = dict(itertools.islice(numbered, count))
-        under_way.update(taken)
-        parcels = [pickle.dumps(each) for each in taken.items()]
-        ray.get(tray.put.remote(parcels + [None] * (len(taken) < count)))
+        in_flight.update(taken)
+        payloads = [pickle.dumps(each) for each in taken.items()]
+        ray.get(queue.put.remote(payloads + [None] * (len(taken) < count)))
 
-    send(_WINDOW * workers)
-    for block in _dataset(task, workers, tray, here).iter_batches(
-        batch_size=None, batch_format="pyarrow", prefetch_batches=0
-    ):
-        for number, outcome in map(pickle.loads, block["parcel"].to_pylist() if len(block) else []):
+    send(_IN_FLIGHT_PER_WORKER * workers)
+    dataset = _dataset(task, workers, queue, here)
+    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for number, outcome in map(pickle.loads, block["payload"].to_pylist() if len(block) else []):
             if isinstance(outcome, HandrailError):
                 raise outcome
-            if number in under_way:
-                yield under_way.pop(number), outcome
-                tray.end.remote(number)
+            if number in in_flight:
+                yield in_flight.pop(number), outcome
+                queue.end.remote(number)
                 send(1)
-    if under_way:
-        raise GenerationError(f"Ray lost {len(under_way)} records. Run the same command to go on.")
+    if in_flight:
+        raise GenerationError(f"Ray lost {len(in_flight)} records. Run the same command to go on.")
 
 
-def _dataset(task: Task, workers: int, tray: Any, here: dict[str, str]) -> Any:
+def _dataset(task: Task, workers: int, queue: Any, here: dict[str, str]) -> Any:
     import pyarrow
     import ray
     import ray.data
@@ -91,21 +88,23 @@ def _dataset(task: Task, workers: int, tray: Any, here: dict[str, str]) -> Any:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = 1  # A block for each record, or Ray would wait to gather more.
-    context._max_num_blocks_in_streaming_gen_buffer = _WINDOW * workers  # Or two go out at a time.
+    context._max_num_blocks_in_streaming_gen_buffer = (
+        _IN_FLIGHT_PER_WORKER * workers
+    )  # Or two go out at a time.
     context.execution_no_progress_timeout_s = -1  # A model may take long to download.
 
     def take(_: object) -> Iterator[Any]:
-        if ray.get(tray.begin.remote(_READING)):  # What the first reader had taken is gone with it.
+        if ray.get(queue.begin.remote(_READER_NUMBER)):  # A restart: the records it had taken are lost.
             raise RuntimeError("The process that hands out the records died.")
-        while (parcel := ray.get(tray.take.remote())) is not None:
-            yield pyarrow.table({"parcel": [parcel]})
+        while (payload := ray.get(queue.take.remote())) is not None:
+            yield pyarrow.table({"payload": [payload]})
 
     return (
         ray.data.from_items([0])
         .map_batches(take, batch_size=None, num_cpus=0, label_selector=here)
         .map_batches(
-            _Actor,
-            fn_constructor_args=(task, tray),
+            _WorkerActor,
+            fn_constructor_args=(task, queue),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=2),
@@ -114,19 +113,19 @@ def _dataset(task: Task, workers: int, tray: Any, here: dict[str, str]) -> Any:
     )
 
 
-class _Tray:
+class _RecordQueue:
     """It outlives the workers, so it also counts how often each record was begun."""
 
     def __init__(self) -> None:
-        self._parcels: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._payloads: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._begun: Counter[int] = Counter()
 
-    async def put(self, parcels: list[bytes | None]) -> None:
-        for parcel in parcels:
-            self._parcels.put_nowait(parcel)
+    async def put(self, payloads: list[bytes | None]) -> None:
+        for payload in payloads:
+            self._payloads.put_nowait(payload)
 
     async def take(self) -> bytes | None:
-        return await self._parcels.get()
+        return await self._payloads.get()
 
     async def begin(self, number: int) -> int:
         self._begun[number] += 1
@@ -136,11 +135,11 @@ class _Tray:
         del self._begun[number]
 
 
-class _Actor:
+class _WorkerActor:
     """When one dies, Ray starts another and gives it the same records."""
 
-    def __init__(self, task: Task, tray: Any) -> None:
-        self._tray = tray
+    def __init__(self, task: Task, queue: Any) -> None:
+        self._tray = queue
         self._worker: Worker | HandrailError
         try:
             self._worker = Worker(task)
@@ -151,9 +150,9 @@ class _Actor:
         import pyarrow
         import ray
 
-        parcels = []
-        for number, record in map(pickle.loads, block["parcel"].to_pylist()):
-            deaths, worker = ray.get(self._tray.begin.remote(number)), self._worker
-            outcome = worker.answer(record, deaths) if isinstance(worker, Worker) else worker
-            parcels.append(pickle.dumps((number, outcome)))
-        return pyarrow.table({"parcel": parcels})
+        payloads = []
+        for number, record in map(pickle.loads, block["payload"].to_pylist()):
+            crashes, worker = ray.get(self._tray.begin.remote(number)), self._worker
+            outcome = worker.answer(record, crashes) if isinstance(worker, Worker) else worker
+            payloads.append(pickle.dumps((number, outcome)))
+        return pyarrow.table({"payload": payloads})

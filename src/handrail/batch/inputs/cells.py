@@ -1,4 +1,4 @@
-"""Splitting CSV into rows, so that a misplaced quote costs one row and makes up no others."""
+"""Splitting CSV into rows, so that a misplaced quote spoils only its own row."""
 
 import csv
 import itertools
@@ -28,7 +28,7 @@ def rows(lines: Iterable[str], separator: str, number: int = 1) -> Iterator[Row]
     def feed() -> Iterator[str]:
         while line := again.popleft() if again else next(rest, ""):
             taken.append(line)
-            yield line.removeprefix("\ufeff") if len(taken) == 1 else line  # Joined files keep their marks.
+            yield line.removeprefix("\ufeff") if len(taken) == 1 else line  # Joined files keep their BOMs.
 
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Finding the text and the id among a record's names."""
+"""Finding the text column and the id column by name."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from handrail.errors import InputError
 
-# The first of each wins. Among the others there may be only one.
+# The first name of each tuple wins. Without it, a record may have only one of the others.
 _TEXTS = ("transcript", "text", "transcription", "conversation", "dialogue", "dialog", "content", "body")
 _IDS = ("id", "callid", "conversationid", "interactionid", "contactid", "recordid", "customid", "uuid")
 

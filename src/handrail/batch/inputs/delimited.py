@@ -86,9 +86,9 @@ def _header(head: list[str], columns: Columns, separators: str) -> _Header:
     # No line inside a quoted cell is a header, though the cell may end far below these lines.
     first = min(each.row.line for each in found)
     found = [each for each in found if "".join(head[first - 1 : each.row.line - 1]).count('"') % 2 == 0]
-    # A title may be the very word that names the column.
+    # A title line such as "Transcript" looks like a header too.
     best = max(found, key=lambda each: (each.has_id, each.fits, -each.row.line, len(each.names)))
-    # So may a cell, as in the row `7,text,Hello` under the header `number,channel,notes`.
+    # So does a row such as `7,text,Hello` under the header `number,channel,notes`.
     if not (best.has_id or columns.text or (best.fits and "transcript" in map(plain, best.names))):
         least = max(sum(map(bool, best.names)), 2)
         if above := [line for line, width in widths if line < best.row.line and width >= least]:

@@ -1,4 +1,4 @@
-"""JSON Lines: calls, or requests in OpenAI's batch format."""
+"""JSON Lines: transcripts ("calls"), or requests in OpenAI's batch format."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from handrail.errors import InputError
 from handrail.wire.questions import checked_id
 
 MAX_DEPTH = 256
-#: The first line that is clearly a call or a request decides the format. So many others wait for it.
+#: The first line that is clearly a call or a request decides the format. It must be among so many.
 _UNDECIDED_LINES = 100
 
 #: A line's number, and its object or the record that says why it has none.

@@ -54,9 +54,9 @@ def _record(number: int, id_cell: Any, text_cell: Any) -> Record:
 def _id(value: Any, number: int) -> str | int:
     if isinstance(value, float) and math.isnan(value):
         return number
-    if isinstance(value, float) and value.is_integer():  # pandas stores whole numbers so if one is missing.
+    if isinstance(value, float) and value.is_integer():  # pandas turns a column with gaps into floats.
         return int(value)
-    if isinstance(value, bytes):  # Hive and Impala store strings so.
+    if isinstance(value, bytes):  # Hive and Impala store strings as bytes.
         text = value.decode(errors="surrogateescape")
         return text if text.isprintable() else value.hex()
     return number if value is None else value if is_integer(value) else str(value)

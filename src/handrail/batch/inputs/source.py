@@ -1,4 +1,4 @@
-"""An input file or folder, with what the user said about it."""
+"""An input file or folder, and the options for reading it."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass

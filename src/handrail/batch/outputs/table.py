@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 from handrail.constraints.schemas.documents import pointer_keys
 from handrail.errors import InputError
+from handrail.wire.rows import is_shortened
 
 #: Excel's limit.
 MAX_COLUMNS = 16_384
 
-#: (question, keys down to the field, "") for a value; the last part names a fact about it, or about the row.
+#: (question, path to the field, attribute such as "confidence" or "" for the value). "id" has no question.
 _Column: TypeAlias = tuple[str, tuple[str, ...], str]
 ID, _ERROR, _TRIMMED = (("", (), name) for name in ("id", "error", "trimmed_characters"))
 
@@ -49,8 +50,9 @@ def column_names(columns: dict[_Column, set[str]]) -> list[str]:
     taken: dict[str, _Column] = {column[2]: column for column in (ID, _ERROR, _TRIMMED)}
     names = []
     for column in columns:
-        question, keys, fact = column
-        name = cell_text(".".join([question, *keys]) + (":" if question and fact else "") + fact) or "_"
+        question, keys, attribute = column
+        separator = ":" if question and attribute else ""
+        name = cell_text(".".join([question, *keys]) + separator + attribute) or "_"
         while taken.setdefault(name, column) != column:
             name += "_"
         names.append(name)
@@ -69,9 +71,7 @@ def flat_rows(path: Path) -> Iterator[dict[_Column, Any]]:
                 questions.add(question)
                 cells |= {(question, keys, ""): value for keys, value in _leaves(answer["value"], ())}
                 cells[question, (), "output_tokens"] = answer["usage"]["output_tokens"]
-                cells[question, (), "shortened"] = (
-                    bool(answer["shortened"]) or answer["finish_reason"] == "length"
-                )
+                cells[question, (), "shortened"] = is_shortened(answer)
                 for pointer, chance in answer.get("confidence", {}).items():
                     cells[question, tuple(pointer_keys(pointer)), "confidence"] = chance
                 if answer["error"]:

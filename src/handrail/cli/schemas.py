@@ -1,18 +1,46 @@
-"""Warnings about keys that look like keywords. JSON Schema ignores all that it does not know."""
+"""Reading schemas from arguments, with warnings for misspelt keywords, which JSON Schema ignores."""
 
 import itertools
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Annotated, Any
+
+from typer import Option
 
 from handrail.api.ask import Ask
+from handrail.batch.files import parse_json, read_data
 from handrail.cli import output
 from handrail.constraints.schemas.documents import subschemas
 from handrail.constraints.schemas.drafts import KEYWORDS
+from handrail.errors import InputError
 from handrail.wire.questions import Question
 
 #: YAML's aliases can make a short file hold any number of subschemas.
 _MOST_SUBSCHEMAS = 10_000
+
+DocumentFlags = Annotated[
+    list[str] | None,
+    Option(help="A schema that a $ref names. With an $id, the file is enough.", metavar="[URI=]FILE"),
+]
+
+
+def read_schema(argument: str) -> Any:
+    inline = argument.lstrip().startswith("{") or argument in ("true", "false")
+    schema = parse_json(argument, "The schema") if inline else read_data(argument)
+    if not isinstance(schema, dict | bool):
+        raise InputError(f"{argument} holds no schema: a schema is an object, true or false.")
+    return schema
+
+
+def read_documents(arguments: list[str] | None) -> dict[str, Any]:
+    documents = {}
+    for argument in arguments or ():
+        uri, _, file = argument.rpartition("=")
+        schema = read_schema(file)
+        own = schema.get("$id", schema.get("id")) if isinstance(schema, dict) else None
+        documents[uri or str(own or file)] = schema
+    return documents
 
 
 def warn_of_questions(questions: Iterable[Question]) -> None:
