@@ -46,7 +46,7 @@ class ModelFlags:
         False
     )
     revision: Annotated[str | None, _model("The hub model's branch, tag or commit.")] = None
-    draft: Annotated[str | None, _model("A smaller model of the same family, to guess tokens.")] = None
+    draft: Annotated[str | None, _model("A smaller model of the same family, to draft tokens.")] = None
     quantize: Annotated[Quantize | None, _model("How onnx stores the weights.", show_default="int8")] = None
     kv_cache: Annotated[KVCache, _model("How the KV cache is stored.")] = "auto"
     context_tokens: Annotated[int, _model("The pool that all jobs share.")] = DEFAULT_CONTEXT_TOKENS

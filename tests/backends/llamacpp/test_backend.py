@@ -12,7 +12,7 @@ from handrail.api.loading import load_prompter
 from handrail.backends.devices import Device
 from handrail.backends.protocol import ForwardBatch
 from handrail.engine.loop import Engine
-from tests.helpers import CALL, SMALL_MODEL, backend_of, computed, read_all, request_for, run
+from tests.helpers import CALL, SMALL_MODEL, backend_of, computed, ids_of, read_all, request_for, run
 
 llama_cpp = pytest.importorskip("llama_cpp")
 
@@ -47,7 +47,7 @@ def test_more_jobs_than_sequences_get_their_own_answers_and_true_counts(gguf, na
     engine.clear_cache()
     for prompt, *outcomes in list(zip(prompts, first, again, strict=True))[::23]:
         logits = read_all(backend, prompt)[-1]
-        assert all(logits.max() - logits[each.token_ids[0]] < 0.02 for each in outcomes)
+        assert all(logits.max() - logits[ids_of(each)[0]] < 0.02 for each in outcomes)
     backend.close()
 
 
