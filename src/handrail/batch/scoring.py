@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from handrail.constraints.outline import Keys, Outline
 from handrail.constraints.schemas.documents import pointer_keys
 from handrail.wire.questions import Question
 
@@ -56,6 +57,16 @@ class Score:
         if self.stated:
             text += f"; {self.stated_right / self.stated:.3f} on the {self.stated} whose gold is not null"
         return f"{text}. Null everywhere would score {1 - self.stated / self.fields:.3f}."
+
+
+def gold_by_keys(gold: Mapping[str, Sequence[Any]], outline: Outline) -> dict[Keys, Sequence[Any]]:
+    """A question's gold, by the keys that lead to each field."""
+
+    def keys_of(name: str) -> Keys:
+        is_pointer = name == "" or (name[0] == "/" and not outline.names(name))
+        return tuple(pointer_keys(name)) if is_pointer else (name,)
+
+    return {keys_of(name): accepted for name, accepted in gold.items()}
 
 
 def _field(value: Any, name: str) -> Any:

@@ -87,6 +87,10 @@ class Lexicon:
         span = starting_with(pieces, start)
         return ids[span.start : span.stop]
 
+    def prefixes_of(self, text: bytes) -> list[int]:
+        """The tokens that `text` starts with, longest first."""
+        return [id_ for _, id_ in self._tokens_at(text, 0)][::-1]
+
     def ids_agreeing_with(self, text: bytes) -> list[int]:
         """The tokens that `text` starts with, and those that start with it."""
         return [*(id_ for _, id_ in self._tokens_at(text, 0)), *self.ids_starting_with(text).tolist()]

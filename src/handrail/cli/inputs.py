@@ -1,0 +1,82 @@
+"""The flags that say how to read records and questions, for `batch`, `eval` and `tune`."""
+
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from tqdm import tqdm
+from typer import Argument, Option
+
+from handrail.batch.files import label, parse_data, read_text
+from handrail.batch.inputs.columns import Columns
+from handrail.batch.inputs.source import Source
+from handrail.batch.trimming import Trim
+from handrail.batch.worker import Task
+from handrail.cli import output
+from handrail.cli.options import AnswerFlags, ModelFlags
+from handrail.cli.schemas import warn_of_questions
+from handrail.errors import InputError
+
+
+def input_option(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Input", **more)
+
+
+InputFile = Annotated[
+    str, Argument(help="JSON Lines, CSV, TSV, Parquet, a folder of texts, or - for standard input.")
+]
+QuestionsFile = Annotated[
+    str | None, input_option("JSON or YAML, for all records.", "--questions", "-q", metavar="FILE")
+]
+TextColumn = Annotated[str | None, input_option("The column or key that holds the text.")]
+IdColumn = Annotated[str | None, input_option("The column or key that holds the id.")]
+Encoding = Annotated[str | None, input_option("The input's, such as cp1252.", show_default="utf-8")]
+TrimPart = Annotated[Trim | None, input_option("The part to cut from a text that is too long.")]
+GoldTable = Annotated[
+    str | None, input_option("The right answers: an output of batch, corrected.", "--gold", metavar="TABLE")
+]
+GoldEncoding = Annotated[str | None, input_option("The gold table's.", show_default="utf-8")]
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    source: Source
+    task: Task
+    #: The file of questions as it was saved, for the run's fingerprint.
+    questions_text: str | None
+
+
+def read_inputs(
+    path: str,
+    questions: str | None,
+    columns: Columns,
+    encoding: str | None,
+    trim: Trim | None,
+    model: ModelFlags,
+    answers: AnswerFlags,
+) -> Inputs:
+    """Reads and checks the questions. The records are read later, one at a time."""
+    if path == questions == "-":
+        raise InputError("The records and the questions cannot both come from standard input.")
+    text = None if questions is None else read_text(questions)
+    data = None if questions is None or text is None else parse_data(text, questions)
+    task = Task(model.model, _changed_options(model), data, answers.options(), answers.system, trim)
+    if questions is not None:
+        try:
+            asked = task.check_questions()
+        except InputError as error:
+            raise InputError(f"{label(questions)}: {error}") from None
+        warn_of_questions(asked)
+    return Inputs(Source(path, columns, encoding, questions is None, note), task, text)
+
+
+def note(message: str) -> None:
+    """A line on stderr that does not tear a progress bar."""
+    with tqdm.external_write_mode(sys.stderr):
+        output.say(f"handrail: {message}")
+
+
+def _changed_options(model: ModelFlags) -> dict[str, Any]:
+    """The fingerprint omits defaults, so that runs still resume after a release adds an option."""
+    defaults = ModelFlags().load_options()
+    return {name: value for name, value in model.load_options().items() if value != defaults[name]}

@@ -1,0 +1,182 @@
+"""The fields that a constraint's answers can have, and putting an answer together from some of them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from handrail.constraints.compiler import Constraint, compiled_of
+from handrail.constraints.forms import Choice
+from handrail.constraints.schemas.shapes import ANY, Array, Literals, Node, Object, spelled
+
+#: The keys from an answer's root down to a field. Empty for the whole answer.
+Keys: TypeAlias = tuple[str, ...]
+
+
+class _Unlabelled(bytes):
+    """The JSON text of a value that only fills a required place."""
+
+
+class Outline:
+    """Answers questions about a constraint's fields. Without a schema, the only field is the whole text."""
+
+    def __init__(self, constraint: Constraint[Any] | None) -> None:
+        self.constraint = constraint
+        self._compiled = compiled_of(constraint) if constraint else None
+        self._schema = self._compiled.schema if self._compiled else None
+
+    def has(self, keys: Keys) -> bool:
+        """An object that names its keys has only those here, although JSON Schema may allow others."""
+        return not keys or bool(self._nodes(keys))
+
+    def names(self, key: str) -> bool:
+        """Whether the answer is an object whose schema spells out this key."""
+        return any(key in shape.known_keys for shape in self._shapes((), Object))
+
+    def keys_named(self, name: str, above: Keys = ()) -> Keys | None:
+        """The field that is called `a.b`. Letter case does not count, and a key may itself have a dot."""
+        parts = name.split(".")
+        known = {key.casefold(): key for shape in self._shapes(above, Object) for key in shape.known_keys}
+        for count in range(len(parts), 0, -1) if known else [1]:
+            head, rest = ".".join(parts[:count]), ".".join(parts[count:])
+            keys = (*above, head if head in known.values() else known.get(head.casefold(), head))
+            if self.has(keys) and (found := self.keys_named(rest, keys) if rest else keys):
+                return found
+        return None
+
+    def options(self, keys: Keys) -> list[Any]:
+        """The values that an enum, a boolean or a choice lists, other than null."""
+        if self._compiled and isinstance(self._compiled.form, Choice):
+            return list(self._compiled.form.options)
+        listed = (value for shape in self._shapes(keys, Literals) for value in shape.values.values())
+        return [value for value in listed if value is not None]
+
+    def admits(self, keys: Keys, value: Any) -> bool:
+        """Null stands for "not stated", so it also fits a field that can be left out."""
+        if self._schema is None:
+            return isinstance(value, str) and (self.constraint is None or self.constraint.accepts(value))
+        if any(node.admits(value) for node in self._nodes(keys)):
+            return True
+        if value is not None or not keys:
+            return False
+        optional = any(keys[-1] not in shape.required for shape in self._shapes(keys[:-1], Object))
+        return optional or self.admits(keys[:-1], None)
+
+    def write(self, labels: Mapping[Keys, Sequence[Any]]) -> tuple[bytes, list[range]] | None:
+        """A valid answer with the first label that fits each field, and the spans that no label gave.
+
+        None if the labels make no valid answer.
+        """
+        if self._schema is None:
+            texts = (
+                each if isinstance(each, str) else json.dumps(each)
+                for each in labels.get((), ())
+                if each is not None
+            )
+            fitting = (text for each in texts for text in self._respelled(each, self.options(())))
+            return next(((text.encode(), []) for text in fitting if self.admits((), text)), None)
+        text, unlabelled = bytearray(), list[range]()
+        with suppress(LookupError, UnicodeError):
+            _dump(self._value(self._schema.root, labels), text, unlabelled)
+            if self.constraint and self.constraint.accepts(text.decode()):
+                return bytes(text), unlabelled
+        return None
+
+    def _value(self, node: Node, labels: Mapping[Keys, Sequence[Any]]) -> Any:
+        """Raises `LookupError` if nothing that the node allows fits the labels."""
+        assert self._schema is not None
+        if not any(keys and self._children(node, keys[0]) for keys in labels) and () not in labels:
+            filler = (
+                b"null"
+                if node.admits(None)
+                else self._schema.search(lambda f, _: iter(filter(None, [f.best(node)])), len)
+            )
+            if filler is None:
+                raise LookupError
+            return _Unlabelled(filler)
+        for label in labels.get((), ()):
+            with suppress(LookupError):
+                return self._in_form(node, label)
+        for shape in node.shapes if () not in labels else ():
+            with suppress(LookupError):
+                if isinstance(shape, Object):
+                    return self._object(shape, labels)
+        if node.admits(None) and all(None in accepted for accepted in labels.values()):
+            return None
+        raise LookupError
+
+    def _object(self, shape: Object, labels: Mapping[Keys, Sequence[Any]]) -> dict[str, Any]:
+        assert self._schema is not None
+        members, invented = {}, [] if shape.known_keys else [keys[0] for keys in labels]
+        for key in dict.fromkeys([*shape.known_keys, *invented]):
+            own = {keys[1:]: accepted for keys, accepted in labels.items() if keys[:1] == (key,)}
+            optional = key not in shape.required
+            try:
+                if own or not optional:
+                    members[key] = self._value(self._schema.algebra.value_of(shape, key), own)
+            except LookupError:
+                if not (optional and all(None in accepted for accepted in own.values())):
+                    raise
+        return members
+
+    def _in_form(self, node: Node, label: Any) -> Any:
+        """A label as an answer would spell it: keys in schema order, an option in its own letter case."""
+        for shape in node.shapes:
+            with suppress(LookupError):
+                if isinstance(label, dict) and isinstance(shape, Object):
+                    return self._object(shape, {(key,): [value] for key, value in label.items()})
+                if isinstance(label, list) and isinstance(shape, Array):
+                    return [self._in_form(shape.item(n), item) for n, item in enumerate(label)]
+        options = [
+            value for shape in node.shapes if isinstance(shape, Literals) for value in shape.values.values()
+        ]
+        forms = self._respelled(label, options)
+        for form in forms:
+            if not isinstance(form, dict | list) and node.admits(form):
+                return form
+        raise LookupError
+
+    @staticmethod
+    def _respelled(label: Any, options: Sequence[Any]) -> list[Any]:
+        if isinstance(label, str):
+            folded = label.strip().casefold()
+            return [label, *(each for each in options if isinstance(each, str) and each.casefold() == folded)]
+        if isinstance(label, float) and label.is_integer():
+            return [int(label), label]
+        return [label, str(label)] if type(label) is int else [label]
+
+    def _nodes(self, keys: Keys) -> list[Node]:
+        nodes = [self._schema.root] if self._schema else []
+        for key in keys:
+            nodes = list(dict.fromkeys(child for node in nodes for child in self._children(node, key)))
+        return nodes
+
+    def _children(self, node: Node, key: str) -> list[Node]:
+        assert self._schema is not None
+        if node is ANY:
+            return [ANY]
+        objects = [each for each in node.shapes if isinstance(each, Object)]
+        found = [
+            self._schema.algebra.value_of(s, key) for s in objects if key in s.known_keys or not s.known_keys
+        ]
+        if key.isascii() and key.isdigit() and len(key) < 10:
+            found += [shape.item(int(key)) for shape in node.shapes if isinstance(shape, Array)]
+        return [each for each in found if each.shapes]
+
+    def _shapes(self, keys: Keys, kind: type[Any]) -> list[Any]:
+        return [shape for node in self._nodes(keys) for shape in node.shapes if isinstance(shape, kind)]
+
+
+def _dump(value: Any, text: bytearray, unlabelled: list[range]) -> None:
+    if isinstance(value, _Unlabelled):
+        unlabelled.append(range(len(text), len(text) + len(value)))
+        text += value
+    elif isinstance(value, dict | list):
+        is_object = isinstance(value, dict)
+        text += b"{" if is_object else b"["
+        for n, key in enumerate(value):
+            text += b", " * bool(n) + (spelled(key) + b": " if is_object else b"")
+            _dump(value[key] if is_object else key, text, unlabelled)
+        text += b"}" if is_object else b"]"
+    else:
+        text += spelled(value)
