@@ -1,11 +1,12 @@
 """Rows of answers as a flat table, with a column for each field."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from handrail.constraints.schemas.documents import pointer_keys
+from handrail.constraints.schemas.documents import pointer_keys, pointer_of
 from handrail.errors import InputError
 from handrail.wire.rows import is_shortened
 
@@ -63,13 +64,9 @@ def flat_rows(path: Path) -> Iterator[dict[_Column, Any]]:
     with path.open("rb") as file:
         for row in map(json.loads, file):
             cells: dict[_Column, Any] = {ID: row["id"]}
-            errors, questions = [], set()
-            for answer in row["answers"]:
-                question = str(answer["id"]) + (f"#{answer['sample']}" if answer.get("sample") else "")
-                while question in questions or not question:
-                    question += "_"
-                questions.add(question)
-                cells |= {(question, keys, ""): value for keys, value in _leaves(answer["value"], ())}
+            errors = []
+            for question, answer in named_answers(row["answers"]).items():
+                cells |= {(question, keys, ""): value for keys, value in leaves(answer["value"])}
                 cells[question, (), "output_tokens"] = answer["usage"]["output_tokens"]
                 cells[question, (), "shortened"] = is_shortened(answer)
                 for pointer, chance in answer.get("confidence", {}).items():
@@ -81,9 +78,38 @@ def flat_rows(path: Path) -> Iterator[dict[_Column, Any]]:
             yield cells | {_ERROR: row.get("error") or " ".join(errors) or None}
 
 
-def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def named_answers(answers: Iterable[Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+    """A row's answers, by the name that their columns start with."""
+    named: dict[str, Mapping[str, Any]] = {}
+    for answer in answers:
+        question = str(answer["id"]) + (f"#{answer['sample']}" if answer.get("sample") else "")
+        while question in named or not question:
+            question += "_"
+        named[question] = answer
+    return named
+
+
+def confidence_of(answer: Mapping[str, Any], keys: Sequence[str]) -> float | None:
+    """The confidence in one cell of an answer, for eval and batch alike. None if it was not asked for.
+
+    A field that the answer lacks has that of the value around it, such as a null in the place of an object.
+    A whole answer that has members has the product of theirs. A failed or incomplete answer has 0.
+    """
+    if answer["error"]:
+        return 0.0
+    if (ratings := answer.get("confidence")) is None:
+        return None
+    for count in range(len(keys), -1, -1):
+        if (rating := ratings.get(pointer_of(keys[:count]))) is not None:
+            return min(float(rating), 1.0)
+    members = [rating for pointer, rating in ratings.items() if pointer.count("/") == 1]
+    return min(float(math.prod(members)), 1.0) if members else 0.0
+
+
+def leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each cell of a value, with the keys that lead to it. A list is one cell."""
     if isinstance(value, dict) and value:
         for key, member in value.items():
-            yield from _leaves(member, (*keys, key))
+            yield from leaves(member, (*keys, key))
     else:
         yield keys, None if value == {} else value
