@@ -96,7 +96,7 @@ def percent(share: float) -> str:
 
 
 def _field(entry: Any, where: str) -> FieldThreshold:
-    threshold = entry.get("threshold", "") if isinstance(entry, dict) else ""
+    threshold: Any = entry.get("threshold", "") if isinstance(entry, dict) else ""
     if threshold is not None and not _is_share(threshold):
         raise InputError(f"{where} needs a 'threshold': a number from 0 to 1, or null to mark all its cells.")
     counts = {name: entry[name] for name in ("labels", "kept", "wrong") if is_integer(entry.get(name))}
