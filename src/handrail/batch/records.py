@@ -28,6 +28,11 @@ class Record:
     fault: str | None = None
     #: Whether it is in OpenAI's batch format.
     is_request: bool = False
+    # These two only carry gold, and are no part of the key. They are unchecked.
+    #: The right answers, by column name.
+    gold: Any = None
+    #: Its own questions, where `--questions` takes their place.
+    replaced_questions: Any = None
 
     @property
     def key(self) -> str:

@@ -1,15 +1,18 @@
-"""Field accuracy, against the `gold` that questions carry."""
+"""Field accuracy against gold, for `batch` and `eval` alike."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from handrail.batch.values import comparable as comparable
+from handrail.batch.values import is_same
 from handrail.constraints.outline import Keys, Outline
 from handrail.constraints.schemas.documents import pointer_keys
 from handrail.wire.questions import Question
 
-#: Stands for an answer that failed, or a field that it lacks. It equals no gold.
+#: Stands for an answer that failed. It equals no gold.
 MISSING = object()
+_WARNINGS_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,20 +22,47 @@ class Mark:
 
 
 def marks(gold: Mapping[str, Sequence[Any]], value: Any) -> dict[str, Mark]:
-    """Case and outer spaces are ignored, and lists are sets. A name that starts with / is a JSON Pointer."""
+    """A name that starts with / is a JSON Pointer."""
     return {
-        name: Mark(_plain(_field(value, name)) in map(_plain, accepted), None in accepted)
+        name: mark(accepted, field_of(value, _keys(name, isinstance(value, dict) and name in value)))
         for name, accepted in gold.items()
     }
 
 
-@dataclass(slots=True)
+def mark(accepted: Sequence[Any], value: Any) -> Mark:
+    return Mark(any(is_same(label, value) for label in accepted), None in map(comparable, accepted))
+
+
+def field_of(value: Any, keys: Keys) -> Any:
+    """A key that is absent, or whose parent is null, counts as null."""
+    for key in keys if value is not MISSING else ():
+        members = {str(n): item for n, item in enumerate(value)} if isinstance(value, list) else value
+        value = members.get(key) if isinstance(members, dict) else None
+    return value
+
+
+def gold_by_keys(gold: Mapping[str, Sequence[Any]], outline: Outline) -> dict[Keys, Sequence[Any]]:
+    """A question's gold, by the keys that lead to each field."""
+    return {_keys(name, name[:1] == "/" and outline.names(name)): each for name, each in gold.items()}
+
+
+def _keys(name: str, is_key: bool) -> Keys:
+    return tuple(pointer_keys(name)) if name[:1] in ("", "/") and not is_key else (name,)
+
+
+@dataclass
 class Score:
+    """The run file stores these four counts."""
+
     fields: int = 0
     right: int = 0
     #: The same for the fields whose gold is not null.
     stated: int = 0
     stated_right: int = 0
+
+    def __post_init__(self) -> None:
+        #: The first few things that were wrong with the gold.
+        self.warnings: list[str] = []
 
     def add(self, mark: Mark) -> None:
         self.fields += 1
@@ -46,43 +76,22 @@ class Score:
             for mark in marks(question.gold, MISSING if answer["error"] else answer["value"]).values():
                 self.add(mark)
 
+    def warn(self, warnings: Iterable[str]) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))[:_WARNINGS_SHOWN]
+
     def merge(self, other: "Score") -> None:
         self.fields += other.fields
         self.right += other.right
         self.stated += other.stated
         self.stated_right += other.stated_right
+        self.warn(other.warnings)
 
     def summary(self) -> str:
+        """The warnings, and then the accuracy. Empty if there was no gold."""
+        if not self.fields:
+            return " ".join(self.warnings)
         text = f"Field accuracy: {self.right / self.fields:.3f} on {self.fields} fields"
         if self.stated:
             text += f"; {self.stated_right / self.stated:.3f} on the {self.stated} whose gold is not null"
-        return f"{text}. Null everywhere would score {1 - self.stated / self.fields:.3f}."
-
-
-def gold_by_keys(gold: Mapping[str, Sequence[Any]], outline: Outline) -> dict[Keys, Sequence[Any]]:
-    """A question's gold, by the keys that lead to each field."""
-
-    def keys_of(name: str) -> Keys:
-        is_pointer = name == "" or (name[0] == "/" and not outline.names(name))
-        return tuple(pointer_keys(name)) if is_pointer else (name,)
-
-    return {keys_of(name): accepted for name, accepted in gold.items()}
-
-
-def _field(value: Any, name: str) -> Any:
-    is_pointer = name[:1] in ("", "/") and not (isinstance(value, dict) and name in value)
-    for key in pointer_keys(name) if is_pointer else [name]:
-        members = {str(n): item for n, item in enumerate(value)} if isinstance(value, list) else value
-        value = members.get(key, MISSING) if isinstance(members, dict) else MISSING
-    return value
-
-
-def _plain(value: Any) -> Hashable:
-    if isinstance(value, list):
-        return frozenset(map(_plain, value))
-    if isinstance(value, dict):
-        return "object", frozenset((key, _plain(member)) for key, member in value.items())
-    if isinstance(value, bool):  # Or it would equal a number.
-        return "boolean", value
-    plain: Hashable = value.strip().casefold() if isinstance(value, str) else value
-    return plain
+        text += f". Null everywhere would score {1 - self.stated / self.fields:.3f}."
+        return " ".join([*self.warnings, text])

@@ -8,6 +8,8 @@ from handrail.api import loading
 from handrail.api.ask import Ask
 from handrail.api.model import client_of
 from handrail.api.results import refusal
+from handrail.batch.fields import Fields
+from handrail.batch.gold import record_gold, with_gold
 from handrail.batch.records import MAX_CRASHES, Outcome, Record
 from handrail.batch.requests import answer_request, refused_request
 from handrail.batch.scoring import Score
@@ -46,6 +48,12 @@ class Task:
                 raise InputError(f"question {question.id}: {error}") from None
         return questions
 
+    def questions_for(self, record: Record) -> list[Question]:
+        given = record.data.get("questions") if self.questions is None else self.questions
+        if given is None:
+            raise InputError("There are no questions. Give the record 'questions', or pass --questions.")
+        return parse_questions(given, self.options, record.data.get("system", self.system))
+
 
 class Worker:
     def __init__(self, task: Task) -> None:
@@ -77,11 +85,11 @@ class Worker:
     def _answer_call(self, record: Record, fault: str | None) -> Outcome:
         task, data, questions = self._task, record.data, list[Question]()
         row: dict[str, Any] = {"id": record.id}
+        score = Score()
         try:
-            given = data.get("questions") if task.questions is None else task.questions
-            if given is None:
-                raise InputError("There are no questions. Give the record 'questions', or pass --questions.")
-            questions = parse_questions(given, task.options, data.get("system", task.system))
+            questions = task.questions_for(record)
+            gold = record_gold(record, Fields(questions), lambda message: score.warn([message]))
+            questions = with_gold(questions, gold)
             if fault:
                 raise InputError(fault)
             text, removed = data["transcript"], 0
@@ -98,7 +106,6 @@ class Worker:
             reason = InputError(fault or str(error))
             row["answers"] = [answer_row(question.id, refusal(None, reason)) for question in questions]
             row["error"] = record.located(str(reason))
-        score = Score()
         score.add_answers(questions, row["answers"])
         failed = any(map(is_failed, row["answers"]))
         return Outcome(row, failed or "error" in row, score)

@@ -1,16 +1,21 @@
 """The fields that a constraint's answers can have, and putting an answer together from some of them."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from handrail.constraints.compiler import Constraint, compiled_of
-from handrail.constraints.forms import Choice
-from handrail.constraints.schemas.shapes import ANY, Array, Literals, Node, Object, spelled
+from handrail.constraints.forms import Choice, Regex
+from handrail.constraints.schemas.shapes import ANY, Array, Literals, Node, Object, String, identity, spelled
 
 #: The keys from an answer's root down to a field. Empty for the whole answer.
 Keys: TypeAlias = tuple[str, ...]
+
+#: A schema whose definitions share others can spell out very many fields. No table has room for more.
+_MAX_LEAVES = 16_384
 
 
 class _Unlabelled(bytes):
@@ -24,6 +29,24 @@ class Outline:
         self.constraint = constraint
         self._compiled = compiled_of(constraint) if constraint else None
         self._schema = self._compiled.schema if self._compiled else None
+        self._form = self._compiled.form if self._compiled else None
+        # The engine's thread may be filling the same shapes' caches.
+        self._lock = self._compiled.lock if self._compiled else nullcontext()
+
+    @cached_property
+    def leaves(self) -> list[Keys]:
+        """The fields that a table has columns for, in the schema's order. A list is one field."""
+        return list(itertools.islice(self._leaves((), frozenset()), _MAX_LEAVES))
+
+    def _leaves(self, keys: Keys, above: frozenset[Node]) -> Iterator[Keys]:
+        nodes = frozenset(self._nodes(keys))
+        named = dict.fromkeys(key for shape in self._shapes(keys, Object) for key in shape.known_keys)
+        members = [(*keys, key) for key in named if self.has((*keys, key))] if nodes - above else []
+        others = [each for each in self._shapes(keys, object) if not isinstance(each, Object)]
+        if not members or not all(isinstance(s, Literals) and s.texts == (b"null",) for s in others):
+            yield keys
+        for member in members:
+            yield from self._leaves(member, above | nodes)
 
     def has(self, keys: Keys) -> bool:
         """An object that names its keys has only those here, although JSON Schema may allow others."""
@@ -46,17 +69,34 @@ class Outline:
 
     def options(self, keys: Keys) -> list[Any]:
         """The values that an enum, a boolean or a choice lists, other than null."""
-        if self._compiled and isinstance(self._compiled.form, Choice):
-            return list(self._compiled.form.options)
-        listed = (value for shape in self._shapes(keys, Literals) for value in shape.values.values())
-        return [value for value in listed if value is not None]
+        if isinstance(self._form, Choice):
+            return [] if keys else list(self._form.options)
+        shapes = self._shapes(keys, object)
+        if not all(isinstance(shape, Literals) for shape in shapes):
+            return []
+        listed = {identity(value): value for shape in shapes for value in shape.values.values()}
+        return [value for value in listed.values() if value is not None]
+
+    def is_constant(self, keys: Keys) -> bool:
+        """Whether the constraint spells out the one value that the field can have."""
+        if isinstance(self._form, Regex):
+            return set(self._form.pattern).isdisjoint("\\.^$*+?{[(|")
+        is_listed = all(isinstance(shape, Literals) for shape in self._shapes(keys, object))
+        return is_listed and len(self.options(keys)) + any(n.admits(None) for n in self._nodes(keys)) == 1
+
+    def admits_kind(self, keys: Keys, kind: type) -> bool:
+        """Whether the field can be some `list`, some `dict`, or a `str` that is not just a listed option."""
+        if self._schema is None:
+            return kind is str and not isinstance(self._form, Choice)
+        return bool(self._shapes(keys, {list: Array, dict: Object, str: String}[kind]))
 
     def admits(self, keys: Keys, value: Any) -> bool:
         """Null stands for "not stated", so it also fits a field that can be left out."""
         if self._schema is None:
             return isinstance(value, str) and (self.constraint is None or self.constraint.accepts(value))
-        if any(node.admits(value) for node in self._nodes(keys)):
-            return True
+        with self._lock:
+            if any(node.admits(value) for node in self._nodes(keys)):
+                return True
         if value is not None or not keys:
             return False
         optional = any(keys[-1] not in shape.required for shape in self._shapes(keys[:-1], Object))
@@ -76,7 +116,7 @@ class Outline:
             fitting = (text for each in texts for text in self._respelled(each, self.options(())))
             return next(((text.encode(), []) for text in fitting if self.admits((), text)), None)
         text, unlabelled = bytearray(), list[range]()
-        with suppress(LookupError, UnicodeError):
+        with self._lock, suppress(LookupError, UnicodeError):
             _dump(self._value(self._schema.root, labels), text, unlabelled)
             if self.constraint and self.constraint.accepts(text.decode()):
                 return bytes(text), unlabelled
@@ -147,8 +187,9 @@ class Outline:
 
     def _nodes(self, keys: Keys) -> list[Node]:
         nodes = [self._schema.root] if self._schema else []
-        for key in keys:
-            nodes = list(dict.fromkeys(child for node in nodes for child in self._children(node, key)))
+        with self._lock:
+            for key in keys:
+                nodes = list(dict.fromkeys(child for node in nodes for child in self._children(node, key)))
         return nodes
 
     def _children(self, node: Node, key: str) -> list[Node]:
@@ -164,7 +205,8 @@ class Outline:
         return [each for each in found if each.shapes]
 
     def _shapes(self, keys: Keys, kind: type[Any]) -> list[Any]:
-        return [shape for node in self._nodes(keys) for shape in node.shapes if isinstance(shape, kind)]
+        with self._lock:
+            return [shape for node in self._nodes(keys) for shape in node.shapes if isinstance(shape, kind)]
 
 
 def _dump(value: Any, text: bytearray, unlabelled: list[range]) -> None:

@@ -78,10 +78,9 @@ def _object(line: str) -> dict[str, Any]:
 def _call(number: int, data: dict[str, Any], columns: Columns, own_questions: bool) -> Record:
     names, id_, fault = list(data), None, None
     kept: dict[str, Any] = {}
-    ids = names
+    ids, asked = names, _named("questions", data)
     if own_questions:  # This form has fixed keys, and promises to ignore others, such as `_id`.
-        asked = [name for name in names if name.strip().casefold() == "questions"]
-        kept = {"questions": data.get("questions", data[asked[0]])} if asked else {}
+        kept = dict(asked)
         ids = names if columns.id else [name for name in names if name.strip().casefold() == "id"]
     if "system" in data:
         kept["system"] = data["system"]
@@ -91,7 +90,14 @@ def _call(number: int, data: dict[str, Any], columns: Columns, own_questions: bo
         kept["transcript"] = data[columns.text_among(names)]
     except InputError as error:
         fault = str(error)
-    return Record(f"line {number}", id_, kept, fault)
+    gold, replaced = _named("gold", data).get("gold"), None if own_questions else asked.get("questions")
+    return Record(f"line {number}", id_, kept, fault, gold=gold, replaced_questions=replaced)
+
+
+def _named(key: str, data: dict[str, Any]) -> dict[str, Any]:
+    """Only this key, which the record may spell in any letter case. Empty if it has none."""
+    found = [value for name, value in data.items() if name.strip().casefold() == key]
+    return {key: data.get(key, found[0])} if found else {}
 
 
 def _request(number: int, data: dict[str, Any]) -> Record:
