@@ -1,0 +1,1 @@
+"""`handrail eval`: scoring answers against gold, and reporting how right they are."""
