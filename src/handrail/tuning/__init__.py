@@ -1,0 +1,1 @@
+"""`handrail tune`: training a LoRA adapter on labelled records. Only `trainer.py` imports torch."""
