@@ -43,8 +43,7 @@ class Checkpoint:
                         "Upgrade Handrail, or pass --overwrite to start again."
                     )
                 fingerprint, steps_done, seconds = json.loads(header["facts"])
-                return cls(
-                    fingerprint, steps_done, seconds, {name: file.get_tensor(name) for name in file.keys()}
-                )  # noqa: SIM118
+                names = file.keys()
+                return cls(fingerprint, steps_done, seconds, {name: file.get_tensor(name) for name in names})
         except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
             raise InputError(f"{path} is damaged. Pass --overwrite to start again.") from None

@@ -17,7 +17,7 @@ from handrail.types import Floats, KVCache
 
 class TransformersBackend:
     def __init__(self, model: Any, tokenizer: Tokenizer, limits: Limits, kv_cache: KVCache) -> None:
-        self._model, self.tokenizer, self.limits = model, tokenizer, limits
+        self.model, self.tokenizer, self.limits = model, tokenizer, limits
         config = model.config.get_text_config()
         self._windows = windows(config)
         self._cells = Cells(limits.cache_tokens)
@@ -54,10 +54,10 @@ class TransformersBackend:
             torch.cuda.empty_cache()
 
     def _logits(self, batch: ForwardBatch, layout: Layout) -> Floats:
-        device = self._model.device
+        device = self.model.device
         masks = {kind: self._mask(layout, window) for kind, window in self._windows.items()}
         rows = torch.tensor(batch.logit_rows, dtype=torch.long, device=device)
-        logits = self._model(
+        logits = self.model(
             input_ids=torch.tensor([batch.tokens], device=device),
             position_ids=torch.tensor([batch.positions], device=device),
             attention_mask=masks if len(masks) > 1 else next(iter(masks.values())),
@@ -72,7 +72,7 @@ class TransformersBackend:
         return chosen
 
     def _mask(self, layout: Layout, window: int | None) -> Any:
-        dtype, device = self._model.dtype, self._model.device
+        dtype, device = self.model.dtype, self.model.device
         hidden = torch.from_numpy(~layout.within(window)).to(device)
         mask = torch.zeros(hidden.shape, dtype=dtype, device=device)
         return mask.masked_fill_(hidden, torch.finfo(dtype).min)[None, None]
