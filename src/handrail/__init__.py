@@ -1,5 +1,8 @@
 """Fast, typed, counted answers from local language models. The names below are the whole public API."""
 
+import importlib as _importlib
+import typing as _typing
+
 from handrail.api.ask import Ask
 from handrail.api.handle import Job
 from handrail.api.loading import load, load_async
@@ -22,7 +25,20 @@ from handrail.errors import (
 from handrail.text.prompts import Raw
 from handrail.types import Alternative, Confidence, Result, Token, Update, Usage
 
+if _typing.TYPE_CHECKING:
+    from handrail.evaluation.api import evaluate
+    from handrail.evaluation.results import Evaluation
+    from handrail.tuning.api import TuneResult, tune
+
 __version__ = "0.1.0"
+
+#: The modules of the names that are imported at their first use, so that `import handrail` stays quick.
+_LAZY = {
+    "Evaluation": "evaluation.results",
+    "evaluate": "evaluation.api",
+    "TuneResult": "tuning.api",
+    "tune": "tuning.api",
+}
 
 __all__ = [
     "Alternative",
@@ -35,6 +51,7 @@ __all__ = [
     "ConstraintError",
     "Context",
     "ContextLengthError",
+    "Evaluation",
     "GenerationError",
     "Grammar",
     "HandrailError",
@@ -50,9 +67,22 @@ __all__ = [
     "Streams",
     "Token",
     "Tokenizer",
+    "TuneResult",
     "Update",
     "Usage",
     "compile",
+    "evaluate",
     "load",
     "load_async",
+    "tune",
 ]
+
+if not _typing.TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'handrail' has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"handrail.{_LAZY[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})

@@ -4,7 +4,7 @@ import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO, TypeAlias
@@ -140,8 +140,17 @@ class Run:
 
     def _spool(self) -> None:
         """To resume, the input must be read twice."""
-        folder = self._open.enter_context(tempfile.TemporaryDirectory(prefix="handrail-"))
-        copy = Path(folder, f"input{Path(self._source.path).suffix}")
-        with files.open_binary(self._source.path) as pipe, copy.open("wb") as file:
+        self._source = replace(self._source, path=self._open.enter_context(spooled(self._source.path)))
+
+
+@contextmanager
+def spooled(path: str) -> Iterator[str]:
+    """A path that can be read many times: that of a copy, if it is a pipe."""
+    if path not in ("-", "/dev/stdin") and not files.is_device(Path(path)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="handrail-") as folder:
+        copy = Path(folder, Path(files.label(path)).name)
+        with files.open_binary(path) as pipe, copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
-        self._source = replace(self._source, path=str(copy))
+        yield str(copy)

@@ -14,10 +14,12 @@ from handrail.cli import output
 from handrail.cli.ask import ask, demo
 from handrail.cli.batch import batch
 from handrail.cli.check import check
+from handrail.cli.eval import evaluate
 from handrail.cli.generate import generate
 from handrail.cli.options import ModelFlags, with_flags
 from handrail.cli.serve import serve
 from handrail.cli.tokenize import tokenize
+from handrail.cli.tune import tune
 from handrail.errors import HandrailError, InputError, ModelError
 
 _INTERRUPTED = 130
@@ -52,8 +54,8 @@ def _root(
 def build_app() -> typer.Typer:
     # Typer's own tracebacks would print local variables, and with them transcripts.
     app = typer.Typer(callback=_root, add_completion=False, pretty_exceptions_enable=False)
-    for command in (demo, ask, generate, batch, serve, tokenize, check, prepare):
-        app.command()(with_flags(command))
+    for command in (demo, ask, generate, batch, evaluate, tune, serve, tokenize, check, prepare):
+        app.command("eval" if command is evaluate else None)(with_flags(command))
     return app
 
 

@@ -1,0 +1,1 @@
+"""The HTML report: one page that loads nothing, and whose policy lets no other script or style in."""
