@@ -27,15 +27,24 @@ class FileOutput:
     """A table cannot be appended to, so its rows go to JSON Lines beside it, and it is made from those."""
 
     def __init__(
-        self, name: str, fingerprint: Callable[[], dict[str, Any]], *, overwrite: bool, retry: bool
+        self,
+        name: str,
+        fingerprint: Callable[[], dict[str, Any]],
+        *,
+        overwrite: bool,
+        retry: bool,
+        mark: Callable[[dict[str, Any]], bool] = lambda _: False,
     ) -> None:
-        """The fingerprint is taken again at the first row, when a model that was downloaded has a commit."""
+        """The fingerprint is taken again at the first row, when a model that was downloaded has a commit.
+
+        `mark` edits each row in place, also those of earlier runs, and returns whether it changed it.
+        """
         path = Path(name).resolve()
         if name.endswith(("/", os.sep)) or path.is_dir() or not path.parent.is_dir():
             raise InputError(f"Cannot write {name}: name a file in a folder that exists.")
         self.name, self._fingerprint, self._overwrite, self._retry = name, fingerprint, overwrite, retry
         self._write_table = WRITERS.get(Path(name).suffix.lower(), lambda: None)()
-        self._path = path
+        self._path, self._mark = path, mark
         self._rows_path = Path(f"{path}.rows.jsonl") if self._write_table else path
         self._journal = Journal(Path(f"{path}.handrail"))
         self._lock = FileLock(path.with_name(f".{path.name}.handrail-lock"), blocking=False)
@@ -43,7 +52,7 @@ class FileOutput:
         self._rows: BinaryIO | None = None
         #: The fingerprint of the run that is being resumed, if any.
         self._before: dict[str, Any] | None = None
-        self._whole_bytes, self._drops_rows = 0, False
+        self._whole_bytes, self._rewrites_rows = 0, False
 
     @property
     def is_table(self) -> bool:
@@ -80,14 +89,16 @@ class FileOutput:
         if refused := [name for name in changed if not (self._retry and name in RETRY_MAY_CHANGE)]:
             names = ", ".join("model" if name == "commit" else name for name in refused)
             hint = " With --retry-errors that may change." * (set(refused) <= set(RETRY_MAY_CHANGE))
+            hint += " --thresholds and --pick turn that on." * (refused == ["confidence"])
             raise InputError(f"Cannot resume {self.name}: this run differs in {names}.{hint} {_REMEDY}")
         self._before = before
-        for entry, line in self._matched():
+        for entry, line in self.rows():
             self._whole_bytes += len(line)
             if self._retry and entry["failed"]:
-                self._drops_rows = True
+                self._rewrites_rows = True
             else:
                 outcome = Outcome(json.loads(line), entry["failed"], Score(*entry["score"]))
+                self._rewrites_rows |= self._mark(outcome.row)
                 yield entry["record"], entry["place"], outcome
         if self.is_table and self._path in filled:
             with self._path.open("rb") as file:
@@ -110,6 +121,7 @@ class FileOutput:
             raise
 
     def add(self, record: Record, outcome: Outcome) -> None:
+        self._mark(outcome.row)
         rows, line = self._start(), json_line(outcome.row).encode()
         entry = {"row": digest(line), "record": record.key, "place": record.place, "failed": outcome.failed}
         self._journal.add(entry | {"score": astuple(outcome.score)})
@@ -129,9 +141,16 @@ class FileOutput:
         if self._rows is not None:
             return self._rows
         now = self._fingerprint()
-        if self._drops_rows:
+        if self._before is not None and self._rewrites_rows:
+            # The journal first lists each row in both forms, so that it fits the old file and the new.
+            forms = ((entry, digest(self._marked(line))) for entry, line in self.rows())
+            both = (
+                entry | {"row": row} for entry, new in forms for row in dict.fromkeys([entry["row"], new])
+            )
+            self._journal.rewrite(self._before, both)
             with replacing(self._rows_path) as file:
-                file.writelines(line for entry, line in self._matched() if not entry["failed"])
+                kept = (line for entry, line in self.rows() if not (self._retry and entry["failed"]))
+                file.writelines(map(self._marked, kept))
                 self._whole_bytes = file.tell()
         if self._before is None and self.is_table:
             self._path.unlink(missing_ok=True)
@@ -140,11 +159,14 @@ class FileOutput:
             self._rows.truncate(self._whole_bytes)
         if self._before is None:
             self._journal.rewrite(now, [])
-        elif self._drops_rows or now != self._before:
-            self._journal.rewrite(now, (entry for entry, _ in self._matched()))
+        elif self._rewrites_rows or now != self._before:
+            self._journal.rewrite(now, (entry for entry, _ in self.rows()))
         return self._rows
 
-    def _matched(self) -> Iterator[tuple[Entry, bytes]]:
+    def _marked(self, line: bytes) -> bytes:
+        return json_line(row).encode() if self._mark(row := json.loads(line)) else line
+
+    def rows(self) -> Iterator[tuple[Entry, bytes]]:
         """Each whole line of the rows, with its journal entry."""
         entries = self._journal.rows()
         with (self._rows_path if self._rows_path.exists() else Path(os.devnull)).open("rb") as file:

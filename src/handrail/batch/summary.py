@@ -48,6 +48,10 @@ class Summary:
     records: int = 0
     failed: int = 0
     trimmed: int = 0
+    #: The rows that thresholds were applied to, those with a cell to review, and those cells.
+    checked_records: int = 0
+    marked_records: int = 0
+    marked_cells: int = 0
     score: Score = field(default_factory=Score)
     costs: dict[str, Cost] = field(default_factory=dict)
 
@@ -55,6 +59,10 @@ class Summary:
         self.records += 1
         self.failed += outcome.failed
         self.trimmed += "trimmed" in outcome.row
+        if (marked := outcome.row.get("review")) is not None:
+            self.checked_records += 1
+            self.marked_records += bool(marked)
+            self.marked_cells += len(marked)
         self.score.merge(outcome.score)
         timed = []
         for answer in _answers(outcome.row):

@@ -68,12 +68,26 @@ class Thresholds:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Thresholds":
-        """From a file of thresholds, or from the JSON of `handrail eval`, which holds one."""
+        """From a file of thresholds, or from the JSON of `handrail eval`: those of its first run."""
+        return cls.read_all(path)[0]
+
+    @classmethod
+    def read_all(cls, path: str | os.PathLike[str]) -> list["Thresholds"]:
+        """The JSON of a comparison has thresholds for each of its runs."""
         where, text = label(os.fspath(path)), read_text(os.fspath(path))
         if not text.strip():
             raise InputError(f"{where} is empty. {_REMEDY}")
         data = parse_json(text, where)
-        data = data.get("thresholds", data) if isinstance(data, dict) else None
+        runs = data.get("runs") if isinstance(data, dict) else None
+        found = [
+            each["thresholds"]
+            for each in [data, *(runs if isinstance(runs, list) else ())]
+            if isinstance(each, dict) and each.get("thresholds")
+        ]
+        return [cls._from_json(each, where) for each in found or [data]]
+
+    @classmethod
+    def _from_json(cls, data: Any, where: str) -> "Thresholds":
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise InputError(f"{where} holds no thresholds. {_REMEDY}")
         if data.get("version") != VERSION:

@@ -1,8 +1,11 @@
 """`handrail batch`: the questions of every record of a file."""
 
+import json
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,15 +16,19 @@ from typer import Exit, Option
 from handrail.batch.files import is_device
 from handrail.batch.fingerprint import fingerprint
 from handrail.batch.inputs.columns import Columns
+from handrail.batch.picking import PickBy, pick_records, write_sheet
 from handrail.batch.records import Outcome, Record
+from handrail.batch.review import MarkedPipe, Marker, changed_since, unmark
 from handrail.batch.run import Executor, PipeOutput, Run
 from handrail.batch.store import FileOutput
+from handrail.batch.thresholds import Thresholds
 from handrail.batch.worker import Task
 from handrail.cli import output
 from handrail.cli.inputs import (
     Encoding,
     IdColumn,
     InputFile,
+    Inputs,
     QuestionsFile,
     TextColumn,
     TrimPart,
@@ -31,6 +38,7 @@ from handrail.cli.inputs import (
 from handrail.cli.options import AnswerFlags, ModelFlags
 from handrail.cli.summary import print_summary
 from handrail.errors import InputError
+from handrail.evaluation.dataset import Dataset
 
 #: The remedy that the engine names for a prompt that does not fit.
 _TOO_LONG = "Shorten the text"
@@ -38,6 +46,10 @@ _TOO_LONG = "Shorten the text"
 
 def _ray(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Many machines", **more)
+
+
+def _review(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Review", **more)
 
 
 def batch(
@@ -53,6 +65,18 @@ def batch(
     id_column: IdColumn = None,
     encoding: Encoding = None,
     trim: TrimPart = None,
+    thresholds: Annotated[
+        str | None, _review("Name the cells to check, by the JSON of eval --precision.", metavar="FILE")
+    ] = None,
+    pick: Annotated[
+        int | None, _review("Also write a sheet of N records to label next.", min=1, metavar="N")
+    ] = None,
+    pick_by: Annotated[
+        PickBy | None, _review("doubt is for tuning, and random for eval.", show_default="doubt")
+    ] = None,
+    labelled: Annotated[
+        list[str] | None, _review("A gold table whose records --pick leaves out.", metavar="TABLE")
+    ] = None,
     ray: Annotated[str | None, _ray("A Ray cluster, or local to start one.", metavar="ADDRESS")] = None,
     workers: Annotated[int | None, _ray("Engines, each with its own cores.", min=1, show_default="1")] = None,
     model: ModelFlags,
@@ -62,7 +86,19 @@ def batch(
     inputs = read_inputs(
         input_file, questions, Columns(text_column, id_column), encoding, trim, model, answers
     )
+    if thresholds == "-" and "-" in (input_file, questions):
+        raise InputError("Only one file can come from standard input. Save the thresholds in a file.")
+    if thresholds is not None or pick:
+        options = {**inputs.task.options, "confidence": True}
+        inputs = replace(inputs, task=replace(inputs.task, options=options))
     source, task = inputs.source, inputs.task
+    if not pick and (pick_by or labelled):
+        raise InputError(f"{'--pick-by' if pick_by else '--labelled'} needs --pick N.")
+    if pick and (source.is_pipe or _is_stream(out)):
+        raise InputError("--pick reads the records and their answers again. Give an input file, and -o FILE.")
+    labelled_keys = _labelled_keys(inputs, labelled or ())
+    marker, mismatch = (None, None) if thresholds is None else _marker(thresholds, inputs)
+    mark = marker.mark if marker else unmark
     executor = _executor(task, ray, workers)
     with ExitStack() as stack:
         target: FileOutput | PipeOutput
@@ -70,11 +106,11 @@ def batch(
             if retry_errors:
                 raise InputError("--retry-errors needs the output file of an earlier run: give -o FILE.")
             file = sys.stdout if out == "-" else stack.enter_context(Path(out).open("a", encoding="utf-8"))
-            target = PipeOutput(file)
+            target = MarkedPipe(file, mark)
         else:
             identify = partial(fingerprint, task, inputs.questions_text)
-            target = FileOutput(out, identify, overwrite=overwrite, retry=retry_errors)
-            for read in filter(None, (input_file, questions)):
+            target = FileOutput(out, identify, overwrite=overwrite, retry=retry_errors, mark=mark)
+            for read in filter(None, (input_file, questions, thresholds, *(labelled or ()))):
                 if target.writes(Path("/dev/stdin" if read == "-" else read)):
                     raise InputError(f"{out} is the input file. Choose another output.")
             stack.enter_context(target)
@@ -88,7 +124,13 @@ def batch(
                 again = "the same command" + " without --overwrite" * overwrite
                 note(f"Stopped with {run.summary.records:,} records done. Run {again} to go on.")
             raise
-    print_summary(run.summary, earlier, run.duplicates, time.perf_counter() - started)
+        if marker:
+            marker.finish()
+        print_summary(run.summary, earlier, run.duplicates, time.perf_counter() - started)
+        if mismatch:
+            output.say(mismatch)
+        if pick and isinstance(target, FileOutput):
+            _pick(inputs, target, pick, pick_by or "doubt", labelled_keys)
     if too_long and not trim:
         output.say("To cut texts that are too long, give --trim start, middle or end.")
     if run.summary.failed:
@@ -96,6 +138,43 @@ def batch(
             instead = " in place of --overwrite" * overwrite
             output.say(f"To answer only the failed records again, give --retry-errors{instead}.")
         raise Exit(1)
+
+
+def _marker(path: str, inputs: Inputs) -> tuple[Marker, str | None]:
+    """With a warning, if the thresholds were found for other answers than this run will give."""
+    # eval knows the questions by their content, and batch by their file's text.
+    content = inputs.questions_text and json.dumps(inputs.task.questions)
+    prints = [fingerprint(inputs.task, text) for text in (content, inputs.questions_text)]
+    offered = Thresholds.read_all(path)
+    pairs = ((changed_since(each, now), each) for each in offered for now in prints)
+    changed, thresholds = min(pairs, key=lambda pair: len(pair[0]))
+    mismatch = None
+    if changed:
+        mismatch = (
+            f"The thresholds were found for a run that differs in {', '.join(changed)}, so their guarantee "
+            "does not hold here. Run eval --precision with this run's flags."
+        )
+        note(mismatch)
+    return Marker(thresholds, inputs.task, note), mismatch
+
+
+def _labelled_keys(inputs: Inputs, tables: Sequence[str]) -> set[str]:
+    keys = set[str]()
+    for table in tables:
+        with Dataset(inputs.source, inputs.task, table) as dataset:
+            keys.update(each.record.key for each in dataset)
+    return keys
+
+
+def _pick(inputs: Inputs, answered: FileOutput, count: int, by: PickBy, labelled: set[str]) -> None:
+    if not (picked := pick_records(inputs.source, answered, count, by, labelled)):
+        output.say("There is no record to pick: each has failed or is labelled.")
+        return
+    sheet = output.escaped(str(write_sheet(picked, inputs.task, Path(answered.name))))
+    output.say(
+        f"Records to label next: {len(picked):,}, in {sheet}. Correct a row, put an x under 'checked', "
+        "and give the sheet to tune or eval as --gold."
+    )
 
 
 def _answer(run: Run, executor: Executor | None) -> bool:

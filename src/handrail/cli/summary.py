@@ -43,3 +43,8 @@ def print_summary(summary: Summary, earlier: int, duplicates: int, seconds: floa
     output.say(f"Records answered: {summary.records - earlier:,} in {seconds:.1f} s.{more}")
     if summary.score.fields:
         output.say(summary.score.summary())
+    if summary.checked_records:
+        output.say(
+            f"Cells marked for review: {summary.marked_cells:,}, "
+            f"in {summary.marked_records:,} of {summary.checked_records:,} records."
+        )

@@ -2,22 +2,28 @@
 
 import codecs
 import csv
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from handrail.batch.outputs.table import ID, cell_text, column_names, columns_of, flat_rows
+from handrail.batch.outputs.table import ID, Column, cell_text, column_names, columns_of, flat_rows
 
 #: With the full-width forms, which some spreadsheets take too.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def write(separator: str, rows: Path, file: BinaryIO) -> None:
-    columns = columns_of(rows)
+    write_cells(separator, columns_of(rows), flat_rows(rows), file)
+
+
+def write_cells(
+    separator: str, columns: Collection[Column], rows: Iterable[Mapping[Column, Any]], file: BinaryIO
+) -> None:
     text = codecs.getwriter("utf-8")(file)
     # Text is always quoted, or a spreadsheet that splits at semicolons would find cells inside it.
     writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_guarded, column_names(columns)))
-    for cells in flat_rows(rows):
+    for cells in rows:
         writer.writerow(
             cell_text(cells[ID]) if column == ID else _guarded(cells.get(column)) for column in columns
         )

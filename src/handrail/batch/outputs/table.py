@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,8 +14,10 @@ from handrail.wire.rows import is_shortened
 MAX_COLUMNS = 16_384
 
 #: (question, path to the field, attribute such as "confidence" or "" for the value). "id" has no question.
-_Column: TypeAlias = tuple[str, tuple[str, ...], str]
+Column: TypeAlias = tuple[str, tuple[str, ...], str]
 ID, _ERROR, _TRIMMED = (("", (), name) for name in ("id", "error", "trimmed_characters"))
+#: Columns that only some tables have. They give way to a question's name, so that it is the same in all.
+CHECKED, REVIEW, TEXT = (("", (), name) for name in ("checked", "review", "transcript"))
 
 
 def _kind(value: Any) -> str:
@@ -31,9 +33,9 @@ def cell_text(value: Any) -> str | None:
     return text.encode(errors="backslashreplace").decode()
 
 
-def columns_of(rows: Path) -> dict[_Column, set[str]]:
+def columns_of(rows: Path) -> dict[Column, set[str]]:
     """In the table's order, with the kinds of value in each."""
-    seen: dict[_Column, set[str]] = {}
+    seen: dict[Column, set[str]] = {}
     for cells in flat_rows(rows):
         for column, value in cells.items():
             seen.setdefault(column, set()).update([] if value is None else [_kind(value)])
@@ -43,27 +45,28 @@ def columns_of(rows: Path) -> dict[_Column, set[str]]:
     parents = {(question, keys[:n], "") for question, keys, _ in seen for n in range(len(keys))}
     order = {question: n for n, question in enumerate(dict.fromkeys(column[0] for column in seen))}
     kept = [column for column in seen if seen[column] or column not in parents]
-    kept.sort(key=lambda c: (c != ID, c == _ERROR, c == _TRIMMED, bool(c[2]), order[c[0]]))
+    places = {ID: -2, REVIEW: -1, _TRIMMED: 1, _ERROR: 2}
+    kept.sort(key=lambda column: (places.get(column, 0), bool(column[2]), order[column[0]]))
     return {column: seen[column] for column in kept}
 
 
-def column_names(columns: dict[_Column, set[str]]) -> list[str]:
-    taken: dict[str, _Column] = {column[2]: column for column in (ID, _ERROR, _TRIMMED)}
-    names = []
-    for column in columns:
+def column_names(columns: Collection[Column]) -> list[str]:
+    taken: dict[str, Column] = {column[2]: column for column in (ID, _ERROR, _TRIMMED)}
+    names = {}
+    for column in sorted(columns, key=lambda column: column in (CHECKED, REVIEW, TEXT)):
         question, keys, attribute = column
         separator = ":" if question and attribute else ""
         name = cell_text(".".join([question, *keys]) + separator + attribute) or "_"
         while taken.setdefault(name, column) != column:
             name += "_"
-        names.append(name)
-    return names
+        names[column] = name
+    return [names[column] for column in columns]
 
 
-def flat_rows(path: Path) -> Iterator[dict[_Column, Any]]:
+def flat_rows(path: Path) -> Iterator[dict[Column, Any]]:
     with path.open("rb") as file:
         for row in map(json.loads, file):
-            cells: dict[_Column, Any] = {ID: row["id"]}
+            cells: dict[Column, Any] = {ID: row["id"]}
             errors = []
             for question, answer in named_answers(row["answers"]).items():
                 cells |= {(question, keys, ""): value for keys, value in leaves(answer["value"])}
@@ -75,6 +78,8 @@ def flat_rows(path: Path) -> Iterator[dict[_Column, Any]]:
                     errors.append(f"{question}: {answer['error']}")
             if "trimmed" in row:
                 cells[_TRIMMED] = row["trimmed"]["characters"]
+            if "review" in row:
+                cells[REVIEW] = ", ".join(row["review"]) or None
             yield cells | {_ERROR: row.get("error") or " ".join(errors) or None}
 
 
