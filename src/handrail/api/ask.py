@@ -69,4 +69,6 @@ def prompt_ids(
     prompt = ask.prompt
     if ask._params.describe_schema and ask.constraint is not None:
         prompt = with_note(prompt, describe(compile(ask.constraint)))
-    return prompter.ids(prompt if text is None else about(text, prompt), system, ask._params.think)
+    if text is not None:
+        prompt, system = about(text, prompt), prompter.system_for_text(system)
+    return prompter.ids(prompt, system, ask._params.think)

@@ -68,7 +68,8 @@ class EngineClient:
         self.inputs.check_length(ids)  # Before compiling, which may be slow.
         constraint = None if ask.constraint is None else compile(ask.constraint)
         if about and (params.grounded or params.confidence):
-            evidence = Evidence(about.folded, prompt_ids(self.prompter, ask, about.system))
+            system = self.prompter.system_for_text(about.system)
+            evidence = Evidence(about.folded, prompt_ids(self.prompter, ask, system))
         elif params.grounded and not params.careful:
             raise OptionError("grounded needs a text that the question is about: use a context, or /v1/ask.")
         requests = self.inputs.process(ids, constraint, params, created_at, evidence)

@@ -4,14 +4,18 @@ import asyncio
 import logging
 import os
 from dataclasses import replace
-from typing import Any, Protocol, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
 from handrail.api.model import Model
 from handrail.api.progress import progress_bars
 from handrail.backends.config import LoadConfig, LoadOptions, ModelName
-from handrail.backends.registry import loader_for, tokenizer_for
+from handrail.backends.registry import check_takes_adapter, loader_for, tokenizer_for
 from handrail.errors import ModelError, OptionError
 from handrail.text.prompts import Prompter
+
+if TYPE_CHECKING:
+    from handrail.models.adapter import Adapter
 
 
 class LoadedModel(Protocol):
@@ -22,14 +26,15 @@ class LoadedModel(Protocol):
 
 def load(model: ModelName | LoadedModel, **options: Unpack[LoadOptions]) -> Model:
     """Load a hub name, a folder or a GGUF file, or take a model of `transformers`."""
-    config, given = LoadConfig.of(options), _checked(model)
+    given = _checked(model)
+    config, system = _configure(given, options)
     name = given if isinstance(given, str) else given.name_or_path or type(given).__name__
     with progress_bars(config.progress) as progress:
         loader = loader_for(given, config, progress)
-        prompter = Prompter(loader.tokenizer, config.chat_template)
+        prompter = Prompter(loader.tokenizer, config.chat_template, system)
         draft = None
         if config.draft is not None:
-            own = replace(config, revision=None, tokenizer=None)
+            own = replace(config, revision=None, tokenizer=None, adapter=None)
             drafter = loader_for(_checked(config.draft), own, progress)
             if drafter.tokenizer.vocabulary.pieces != loader.tokenizer.vocabulary.pieces:
                 raise ModelError(
@@ -43,7 +48,8 @@ def load(model: ModelName | LoadedModel, **options: Unpack[LoadOptions]) -> Mode
                 draft.close()
             raise
     logging.getLogger("handrail").info("%s runs on %s (%s).", name, loader.backend, loader.device)
-    return Model(name, backend, prompter, draft, runs_on=(loader.backend, loader.device))
+    adapter = None if config.adapter is None else os.fspath(config.adapter)
+    return Model(name, backend, prompter, draft, runs_on=(loader.backend, loader.device), adapter=adapter)
 
 
 async def load_async(model: ModelName | LoadedModel, **options: Unpack[LoadOptions]) -> Model:
@@ -53,16 +59,38 @@ async def load_async(model: ModelName | LoadedModel, **options: Unpack[LoadOptio
 
 def prepare(model: ModelName, **options: Unpack[LoadOptions]) -> str | None:
     """Fetch the newest files and build them. Returns the folder of what will be loaded, if there is one."""
-    config = LoadConfig.of(options)
+    given = _checked(model)
+    config, _ = _configure(given, options, refresh=True)
     with progress_bars(config.progress) as progress:
-        folder = loader_for(_checked(model), config, progress, refresh=True).fetch(config.kv_cache)
+        folder = loader_for(given, config, progress, refresh=True).fetch(config.kv_cache)
     return str(folder) if folder else None
 
 
 def load_prompter(model: ModelName, **options: Unpack[LoadOptions]) -> Prompter:
     """The model's way of reading prompts, without loading its weights."""
+    given = _checked(model)
+    config, system = _configure(given, options)
+    return Prompter(tokenizer_for(given, config), config.chat_template, system)
+
+
+def open_adapter(name: ModelName, *, refresh: bool = False) -> "Adapter":
+    from handrail.models.adapter import Adapter  # `import handrail` is faster without safetensors.
+
+    return Adapter(name, refresh=refresh)
+
+
+def _configure(model: Any, options: LoadOptions, *, refresh: bool = False) -> tuple[LoadConfig, str | None]:
+    """The options and the default system prompt. An adapter supplies that, and its base model's revision."""
     config = LoadConfig.of(options)
-    return Prompter(tokenizer_for(_checked(model), config), config.chat_template)
+    if config.adapter is None:
+        return config, None
+    check_takes_adapter(model, config)
+    adapter = open_adapter(config.adapter, refresh=refresh)
+    if model == adapter.base_model:
+        adapter.check_base_exists()
+        if config.revision is None and not Path(model).is_dir():
+            config = replace(config, revision=adapter.config.revision)
+    return config, adapter.system
 
 
 def _checked(model: object) -> Any:

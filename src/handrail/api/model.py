@@ -171,8 +171,11 @@ class Model(_Askable):
         draft: Backend | None = None,
         *,
         runs_on: tuple[str, str] = ("custom", "cpu"),
+        adapter: str | None = None,
     ) -> None:
         self.name = name
+        #: The folder or hub name of the adapter that is merged into the weights.
+        self.adapter = adapter
         #: What `load` picked, such as "llamacpp" and "cpu".
         self.backend, self.device = runs_on
         self.tokenizer = Tokenizer(prompter)
@@ -181,7 +184,10 @@ class Model(_Askable):
         weakref.finalize(self._client, self._client.thread.close)
 
     def context(self, text: str, *, system: str | None = None) -> Context:
-        """The model reads `text`, a blank line and then each question, as one user message."""
+        """The model reads `text`, a blank line and then each question, as one user message.
+
+        By default `system` is the one that the adapter was tuned with, if any. "" gives none.
+        """
         self._client.thread.check_open()
         require_text(text, "The text")
         if system is not None:
@@ -200,7 +206,7 @@ class Model(_Askable):
         self.close()
 
     def __repr__(self) -> str:
-        return f"Model({self.name!r})"
+        return f"Model({self.name!r}, adapter={self.adapter!r})" if self.adapter else f"Model({self.name!r})"
 
 
 def client_of(model: Model) -> EngineClient:

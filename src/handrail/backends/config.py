@@ -28,6 +28,7 @@ class LoadOptions(TypedDict, total=False):
     kv_cache: KVCache | None
     quantize: Quantize | None
     threads: int | None
+    adapter: ModelName | None
     draft: ModelName | None
     revision: str | None
     chat_template: str | None
@@ -46,6 +47,7 @@ class LoadConfig:
     kv_cache: KVCache = "auto"
     quantize: Quantize | None = None
     threads: int | None = None
+    adapter: ModelName | None = None
     draft: ModelName | None = None
     revision: str | None = None
     chat_template: str | None = None
@@ -63,6 +65,8 @@ class LoadConfig:
                 raise OptionError(f"{name} must be a whole number from {least} to {most}.")
         if not isinstance(self.trust_remote_code, bool):
             raise OptionError("trust_remote_code must be True or False.")
+        if not isinstance(self.adapter, str | os.PathLike | None):
+            raise OptionError(f"adapter is one folder or hub name, not a {type(self.adapter).__name__}.")
         self.placement()
 
     @classmethod

@@ -17,6 +17,12 @@ from handrail.types import Progress
 # The kinds of model, as errors name them.
 LOADED, GGUF, SAFETENSORS = "A loaded model", "A GGUF file", "A safetensors model"
 FOR_TORCH = "A safetensors model on a GPU or with tokenizer="
+#: The kinds that refuse an adapter, each with its remedy.
+_WITHOUT_ADAPTERS = {
+    GGUF: "Load the base model's safetensors, or merge the adapter with PEFT before converting to GGUF.",
+    LOADED: "That would change your object. Give the model's name, or call PEFT's merge_and_unload() first.",
+    random.NAME: "It has no weights. Give the adapter's base model.",
+}
 
 
 class Row(NamedTuple):
@@ -24,14 +30,18 @@ class Row(NamedTuple):
     module: str
     kinds: set[str]
     extra: str | None = None
+    merges_adapters: bool = False
 
 
 #: The first that can run a model is chosen, unless `backend=` names another.
 BACKENDS = {
-    "onnx": Row("handrail.backends.onnx.backend", {SAFETENSORS}),
+    "onnx": Row("handrail.backends.onnx.backend", {SAFETENSORS}, merges_adapters=True),
     "llamacpp": Row("handrail.backends.llamacpp.backend", {GGUF}, "llamacpp"),
     "transformers": Row(
-        "handrail.backends.transformers.loading", {SAFETENSORS, FOR_TORCH, LOADED}, "transformers"
+        "handrail.backends.transformers.loading",
+        {SAFETENSORS, FOR_TORCH, LOADED},
+        "transformers",
+        merges_adapters=True,
     ),
 }
 
@@ -51,6 +61,8 @@ def loader_for(model: Any, config: LoadConfig, progress: Progress, *, refresh: b
     refusal = ""
     for name in [config.backend] if config.backend else able:
         row, chosen = BACKENDS[name], "This backend" if config.backend else kind
+        if config.adapter is not None and not row.merges_adapters:
+            raise OptionError(f"backend={name!r} cannot take an adapter. Leave backend out.")
         who = f"{refusal} So it" if refusal else chosen
         with needs_extra(row.extra, who) if row.extra else nullcontext():
             module = importlib.import_module(row.module)
@@ -70,6 +82,11 @@ def tokenizer_for(model: str, config: LoadConfig) -> Tokenizer:
     if _kind(model, config) in (SAFETENSORS, FOR_TORCH) and config.backend != "transformers":
         return ModelSource(model, config.revision).tokenizer()
     return loader_for(model, config, lambda *_: None).tokenizer
+
+
+def check_takes_adapter(model: Any, config: LoadConfig) -> None:
+    if (kind := _kind(model, config)) in _WITHOUT_ADAPTERS:
+        raise OptionError(f"{kind} cannot take the adapter {config.adapter}. {_WITHOUT_ADAPTERS[kind]}")
 
 
 def _kind(model: Any, config: LoadConfig) -> str:

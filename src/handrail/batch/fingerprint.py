@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from handrail.api.loading import open_adapter
 from handrail.batch.records import digest
 from handrail.batch.worker import Task
 from handrail.models.gguf import is_gguf
@@ -24,6 +25,9 @@ def fingerprint(task: Task, questions_text: str | None) -> dict[str, Any]:
     given["questions"] = questions_text and questions_text.strip()
     if given.get("device") not in (None, "auto", "cpu") and not is_gguf(task.model):
         given["backend"] = "transformers"  # It follows from the device, and does not quantise the weights.
+    if (name := given.get("adapter")) is not None:  # By content: it may move, but not be trained again.
+        adapter = open_adapter(name)
+        given["adapter"] = [adapter.lora.digest, adapter.system]
     found = _model(task.model, task.load_options.get("revision"))
     for name, value in given.items():
         if value is not None and name not in _IGNORED:

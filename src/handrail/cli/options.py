@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from typer import Option
+from typer import Context, Option
 
 from handrail.api import loading
 from handrail.api.model import Model
@@ -29,15 +29,28 @@ Explain = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON on a terminal too.")]
 
 
+def default_model(adapter: str | None) -> str:
+    """The model of a command that names none."""
+    base = None if adapter is None else loading.open_adapter(adapter).base_model
+    return base or DEFAULT_MODEL
+
+
+def model_or_base(context: Context, model: str) -> str:
+    """The callback of --model. Flags that were left out are handled last, so --adapter is known by then."""
+    source = context.get_parameter_source("model")
+    return default_model(context.params.get("adapter")) if source and source.name == "DEFAULT" else model
+
+
 def _model(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Model", **more)
 
 
 @dataclass(frozen=True)
 class ModelFlags:
-    model: Annotated[str, _model("A hub name, a folder, a GGUF file, or test:random.", "--model", "-m")] = (
-        DEFAULT_MODEL
-    )
+    model: Annotated[
+        str,
+        _model("A hub name, a folder, a GGUF file, or test:random.", "--model", "-m", callback=model_or_base),
+    ] = DEFAULT_MODEL
     backend: Annotated[_Backend | None, _model("By default, chosen from the model and device.")] = None
     device: Annotated[str, _model("auto, cpu, gpu, gpu:N, cuda, cuda:N or mps.")] = "auto"
     gpu_layers: Annotated[int | None, _model("A GGUF model's layers on the GPU.", show_default="all")] = None
@@ -54,6 +67,9 @@ class ModelFlags:
     chat_template: Annotated[str | None, _model("A Jinja file to use as the template.", metavar="FILE")] = (
         None
     )
+    adapter: Annotated[
+        str | None, _model("A PEFT LoRA's folder or hub name. Its base is the default model.", metavar="DIR")
+    ] = None
 
     def load(self) -> Model:
         model = loading.load(self.model, **self.load_options())

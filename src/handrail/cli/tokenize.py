@@ -14,7 +14,7 @@ from typer import Argument, Option
 from handrail.api.tokenizer import Tokenizer
 from handrail.batch.files import read_text
 from handrail.cli import output
-from handrail.cli.options import DEFAULT_MODEL, AsJson, ModelFlags
+from handrail.cli.options import DEFAULT_MODEL, AsJson, ModelFlags, model_or_base
 from handrail.errors import InputError, ModelError, first_line
 from handrail.options import SamplingParams
 from handrail.sampling.bias import spellings
@@ -40,8 +40,15 @@ def tokenize(
     special: Annotated[bool, Option("--special", help="Read the spellings of special tokens.")] = False,
     as_json: AsJson = False,
     model: Annotated[
-        str, Option("--model", "-m", help="A hub name, a folder, test:random, or an OpenAI model.")
+        str,
+        Option(
+            "--model",
+            "-m",
+            help="A hub name, a folder, test:random, or an OpenAI model.",
+            callback=model_or_base,
+        ),
     ] = DEFAULT_MODEL,
+    adapter: Annotated[str | None, Option(help="Its base is the default model.", metavar="DIR")] = None,
     revision: Annotated[str | None, Option(help="The hub model's branch, tag or commit.")] = None,
     encoding: Annotated[str | None, Option(help="One of OpenAI's encodings, such as o200k_base.")] = None,
 ) -> None:
@@ -53,9 +60,11 @@ def tokenize(
     if bias is not None:
         SamplingParams.of({"logit_bias": dict.fromkeys(texts, bias)})
     if encoding or (is_openai_model(model) and not Path(model).is_dir()):
+        if adapter is not None:
+            raise InputError("OpenAI's encodings have no adapters. Leave --adapter out.")
         chosen = _openai(encoding or model, special)
     else:
-        chosen = _local(ModelFlags(model, revision=revision), special)
+        chosen = _local(ModelFlags(model, revision=revision, adapter=adapter), special)
     if bias is None:
         _show(chosen, " ".join(texts), as_json=as_json)
     else:

@@ -1,5 +1,6 @@
 """Safetensors files, checked against the architecture and read one tensor at a time."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from handrail.errors import ModelError, first_line
 from handrail.models.architecture import Architecture
+from handrail.models.chunks import row_chunks
+from handrail.models.lora import Lora
 from handrail.types import Floats
 
 EMBEDDING = "model.embed_tokens.weight"
@@ -17,7 +20,8 @@ HEAD = "lm_head.weight"
 
 
 class Checkpoint:
-    def __init__(self, files: Sequence[Path], architecture: Architecture) -> None:
+    def __init__(self, files: Sequence[Path], architecture: Architecture, lora: Lora | None = None) -> None:
+        self._lora = lora
         expected = _shapes(architecture)
         self._files: dict[str, Path] = {}
         for file in files:
@@ -26,20 +30,48 @@ class Checkpoint:
                     if not name.endswith("rotary_emb.inv_freq"):
                         _check(file, name, tensors.get_slice(name), expected)
                         self._files[name] = file
-        self.head_name = HEAD if HEAD in self._files or not architecture.tied_head else EMBEDDING
+        self._head_is_embedding = architecture.tied_head and HEAD not in self._files
         for name in expected:
-            if name not in self._files and (name != HEAD or name == self.head_name):
+            if name not in self._files and not (name == HEAD and self._head_is_embedding):
                 raise ModelError(f"The weights lack {name}, which config.json implies. Get the model again.")
 
     def read(self, name: str, rows: slice = slice(None)) -> Floats:
+        """With the adapter merged. As in PEFT, adapting a tied head leaves the embedding as it is."""
+        values = self.read_base(name, rows)
+        return self._lora.merged(name.removesuffix(".weight"), values, rows) if self._lora else values
+
+    def read_base(self, name: str, rows: slice = slice(None)) -> Floats:
         import ml_dtypes  # noqa: F401  (teaches NumPy the type bfloat16, and is slow to load)
 
+        name = EMBEDDING if name == HEAD and self._head_is_embedding else name
         # Opened anew each time: a mapping that stayed open would grow to the size of the model.
         with _opened(self._files[name]) as tensors:
             values: Floats = tensors.get_slice(name)[rows].astype(np.float32)
         if not np.isfinite(values).all():
             raise ModelError(f"{name} in {self._files[name]} holds NaN or infinity. Get the model again.")
         return values
+
+
+def matrix_shapes(model: Architecture) -> dict[str, tuple[int, ...]]:
+    """The shapes of the linear and embedding layers, by module."""
+    return {name.removesuffix(".weight"): shape for name, shape in _shapes(model).items() if len(shape) == 2}
+
+
+def tensor_digests(files: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """Each tensor's name, and the SHA-256 of its values as float32. The architecture may be any."""
+    import ml_dtypes  # noqa: F401
+
+    for file in files:
+        with _opened(file) as tensors:
+            shapes = {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
+        for name, shape in shapes.items():
+            if not shape or name.endswith("rotary_emb.inv_freq"):
+                continue
+            digest = hashlib.sha256()
+            with _opened(file) as tensors:
+                for rows in row_chunks(shape[0]):
+                    digest.update(tensors.get_slice(name)[rows].astype("<f4").data)
+            yield name, digest.hexdigest()
 
 
 @contextmanager

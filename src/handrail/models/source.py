@@ -1,12 +1,12 @@
 """The files of a Hugging Face model, in a folder or on the hub."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from handrail.errors import HandrailError, ModelError, first_line
 from handrail.models.hub import HUB_NAME, hub_errors
+from handrail.models.json_files import damaged, read_object
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
 
@@ -31,7 +31,7 @@ class ModelSource:
 
     def __init__(self, name: str, revision: str | None = None, *, refresh: bool = False) -> None:
         self.name, self.revision = name, revision
-        self._on_hub = False
+        self.on_hub = False
         self.folder = Path(name).expanduser()
         if self.folder.is_file():
             raise ModelError(
@@ -42,7 +42,7 @@ class ModelSource:
                 raise ModelError(
                     f"No such model folder: {name!r}. Give a folder, or a hub name (owner/model)."
                 )
-            self._on_hub = True
+            self.on_hub = True
             self._find_snapshot(revision, refresh)
         elif revision is not None:
             raise ModelError(f"{name} is a folder, and revision applies to hub models only. Leave it out.")
@@ -75,7 +75,7 @@ class ModelSource:
     def weight_files(self) -> list[Path]:
         names = self._weight_names()
         for name in names:
-            if self._on_hub and not (self.folder / name).is_file():
+            if self.on_hub and not (self.folder / name).is_file():
                 self._download(name)
             if not (self.folder / name).is_file():
                 raise ModelError(f"{self.name} has no {name}. Handrail needs weights in safetensors format.")
@@ -115,26 +115,22 @@ class ModelSource:
             hf_hub_download(self.name, file, revision=commit)
 
     def _json(self, file: str, *, optional: bool = False) -> dict[str, Any]:
-        if optional and not (self.folder / file).exists():
+        if (self.folder / file).exists():
+            return read_object(self.folder / file)
+        if optional:
             return {}
-        try:
-            content = json.loads(self._text(file))
-        except (ValueError, RecursionError) as error:
-            raise self._damaged(file, first_line(error)) from None
-        if not isinstance(content, dict):
-            raise self._damaged(file, "it is not a JSON object")
-        return content
+        if (self.folder / "adapter_config.json").exists():
+            raise ModelError(f"{self.name} is an adapter, not a model. Give it as adapter= (--adapter).")
+        raise ModelError(f"{self.name} has no {file}. Use a model saved by `transformers`.")
 
     def _text(self, file: str) -> str:
         try:
             return (self.folder / file).read_text(encoding="utf-8-sig")
-        except FileNotFoundError:
-            raise ModelError(f"{self.name} has no {file}. Use a model saved by `transformers`.") from None
         except (OSError, UnicodeError) as error:
             raise self._damaged(file, first_line(error)) from None
 
     def _damaged(self, file: str, reason: str) -> ModelError:
-        return ModelError(f"Cannot read {self.folder / file} ({reason}). Delete it and get it again.")
+        return damaged(self.folder / file, reason)
 
 
 def check_vocabulary_size(tokenizer: Tokenizer, model_tokens: int) -> None:

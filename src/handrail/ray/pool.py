@@ -32,8 +32,10 @@ def answer_on_ray(
 ) -> Outcomes:
     share = max(usable_threads() // workers, 1) if address == "local" else DEFAULT_THREADS
     threads = task.load_options.get("threads") or share
-    model = str(Path(task.model).resolve()) if Path(task.model).exists() else task.model
-    task = replace(task, model=model, load_options={**task.load_options, "threads": threads})
+    options = {**task.load_options, "threads": threads}
+    if options.get("adapter"):
+        options["adapter"] = _absolute(options["adapter"])
+    task = replace(task, model=_absolute(task.model), load_options=options)
     with connect(address, cpus=workers * threads):
         import ray
 
@@ -50,6 +52,11 @@ def answer_on_ray(
         except ray.exceptions.RayError as error:
             reason = first_line(str(error).strip().rpartition("\n")[2])
             raise GenerationError(f"Ray failed: {reason} Run the same command to go on.") from None
+
+
+def _absolute(name: str) -> str:
+    """A worker has another working directory. A hub name stays as it is."""
+    return str(Path(name).resolve()) if Path(name).exists() else name
 
 
 def _answer(task: Task, workers: int, records: Iterator[Record]) -> Outcomes:

@@ -32,7 +32,8 @@ def build_app(service: Service) -> FastAPI:
     def card(name: str) -> Json:
         served = service.ready()
         usual = {"id": name, "object": "model", "created": started_at, "owned_by": "handrail"}
-        return usual | {"root": served.model.name, "max_model_len": served.client.limits.max_model_len}
+        parent = {"parent": served.model.name} if served.model.adapter else {}  # As vLLM lists a LoRA.
+        return usual | parent | {"root": served.name, "max_model_len": served.client.limits.max_model_len}
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
@@ -40,12 +41,12 @@ def build_app(service: Service) -> FastAPI:
 
     @app.get("/v1/models")
     async def models() -> Response:
-        names = dict.fromkeys([service.ready().model.name, *service.config.aliases])
+        names = dict.fromkeys([service.ready().name, *service.config.aliases])
         return json_response({"object": "list", "data": list(map(card, names))})
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
-        return json_response(card(name if name in service.config.aliases else service.ready().model.name))
+        return json_response(card(name if name in service.config.aliases else service.ready().name))
 
     @app.get("/health")
     @app.get("/v1/health")

@@ -57,8 +57,8 @@ class _Server(uvicorn.Server):
         if service.state == "loading" and self._loading.done():
             if self._loading.exception():
                 return True
-            service.install(self._loading.result())
-            log.info("Serving %s.", self._loading.result().name)
+            service.install(model := self._loading.result())
+            log.info("Serving %s%s.", model.name, f" with {model.adapter}" if model.adapter else "")
         if service.draining and (not service.open_requests or time.monotonic() >= self._stop_at):
             await asyncio.to_thread(service.close)
             return True

@@ -30,10 +30,12 @@ Prompt: TypeAlias = str | Raw | Sequence[Mapping[str, str]] | Sequence[int]
 
 
 class Prompter:
-    def __init__(self, tokenizer: Tokenizer, chat_template: str | None = None) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, chat_template: str | None = None, default_system: str | None = None
+    ) -> None:
         if chat_template is not None and "messages" not in str(chat_template):
             raise OptionError("chat_template must be the text of a Jinja template that uses `messages`.")
-        self.tokenizer = tokenizer
+        self.tokenizer, self._default_system = tokenizer, default_system
         source = chat_template or tokenizer.chat_template
         self._template = ChatTemplate(source, tokenizer.template_variables) if source else None
         self._spellings = sorted(tokenizer.vocabulary.markup, key=len, reverse=True)
@@ -49,6 +51,10 @@ class Prompter:
     def call_form(self) -> CallForm | None:
         """The template's own way to write tool calls, if it has one that can be enforced."""
         return native_form(self._template, self.tokenizer.vocabulary) if self._template else None
+
+    def system_for_text(self, system: str | None) -> str | None:
+        """The system prompt of a question about a text. None asks for the adapter's, and "" for none."""
+        return self._default_system if system is None else system
 
     def ids(self, prompt: Prompt, system: str | None = None, think: int | None = None) -> list[int]:
         if isinstance(prompt, str):

@@ -25,6 +25,7 @@ class Question:
     id: str | int
     #: The question, or why it cannot be asked.
     ask: Ask[Any] | InputError
+    #: None asks for the adapter's system prompt, and "" for none.
     system: str | None = None
     #: For each field, the values that count as right.
     gold: Mapping[str, list[Any]] = field(default_factory=dict)
@@ -134,4 +135,4 @@ def _gold(entry: Any) -> dict[str, list[Any]]:
 def _system(value: Any) -> str | None:
     if value is not None:
         require_text(value, "The system prompt", may_be_blank=True)
-    return value or None
+    return value

@@ -28,12 +28,18 @@ class Served:
     max_jobs: int = DEFAULT_MAX_JOBS
 
     @property
+    def name(self) -> str:
+        """What answers. With an adapter, that is no longer the base model."""
+        return self.model.adapter or self.model.name
+
+    @property
     def client(self) -> EngineClient:
         return client_of(self.model)
 
     def check_ids(self, asked_name: str | None, param: str, remedy: str) -> None:
         """Refuse token ids that were sent for one of OpenAI's models."""
-        if asked_name and asked_name not in (self.model.name, *self.aliases) and is_openai_model(asked_name):
+        own_names = (self.name, self.model.name, *self.aliases)
+        if asked_name and asked_name not in own_names and is_openai_model(asked_name):
             raise WireError(
                 f"{param} has token ids for {asked_name[:64]}, but this is {self.model.name}, "
                 f"to which they mean other words. {remedy} "
@@ -55,7 +61,7 @@ class Exchange(ABC):
 
     def __init__(self, prefix: str, served: Served, prepared: Sequence[Prepared], *, streams: bool) -> None:
         self.id, self.created = new_id(prefix), int(time.time())
-        self.model_name, self.prepared, self.streams = served.model.name, prepared, streams
+        self.model_name, self.prepared, self.streams = served.name, prepared, streams
         self.results: dict[int, Result[Any]] = {}
 
     def opening(self) -> list[Json]:

@@ -13,8 +13,9 @@ from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
 from handrail.backends.onnx.session import Session
 from handrail.backends.protocol import ForwardBatch, Limits
+from handrail.models.adapter import Adapter
 from handrail.models.architecture import Architecture
-from handrail.models.checkpoint import Checkpoint
+from handrail.models.checkpoint import Checkpoint, matrix_shapes
 from handrail.models.source import ModelSource, check_vocabulary_size
 from handrail.models.store import Bundle, Store
 from handrail.text.tokenizer import Tokenizer
@@ -53,25 +54,45 @@ class OnnxLoader:
 
     backend, device = "onnx", "cpu"
 
-    def __init__(self, source: ModelSource, quantize: Quantize, threads: int, progress: Progress) -> None:
+    def __init__(
+        self,
+        source: ModelSource,
+        quantize: Quantize,
+        threads: int,
+        progress: Progress,
+        adapter: Adapter | None = None,
+    ) -> None:
         self._source, self._quantize, self._threads, self._progress = source, quantize, threads, progress
-        self._store = Store(progress)
+        self._store, self._adapter = Store(progress), adapter
         self._model = Architecture.from_config(source.config())
         self.tokenizer = source.tokenizer()
         check_vocabulary_size(self.tokenizer, self._model.vocabulary)
+        if adapter:
+            adapter.check_name(source)
+            adapter.check_shapes(source, matrix_shapes(self._model))
 
     def fetch(self, kv_cache: KVCache) -> Path:
         return self.prepare(kv_cache)[0].folder
 
     def prepare(self, kv_cache: KVCache) -> tuple[Bundle, Bundle | None]:
         """The converted weights, and the scales that a quantised cache needs."""
-        model, quantize = self._model, self._quantize
+        model, quantize, adapter = self._model, self._quantize, self._adapter
         shards = self._source.weight_files()
-        checkpoint = Checkpoint(shards, model)
+        checkpoint = Checkpoint(shards, model, adapter.lora if adapter else None)
+        if adapter:
+            adapter.check_weights(self._source)
+            adapter.check_copies(
+                self._source, lambda name, rows: checkpoint.read_base(f"{name}.weight", rows)
+            )
         # The names of these fields are hashed too: renaming one rebuilds every user's weights.
         shape = {name: value for name, value in asdict(model).items() if name != "frequencies"}
         weights = self._store.bundle(
-            [sorted(map(self._store.digest, shards)), shape, quantize],
+            [
+                sorted(map(self._store.digest, shards)),
+                shape,
+                quantize,
+                *([adapter.lora.digest] if adapter else []),
+            ],
             lambda: convert(checkpoint, model, quantize, self._progress),
         )
         if kv_cache not in ("q8", "q4"):
@@ -111,4 +132,5 @@ class OnnxLoader:
 
 def loader(model: str, config: LoadConfig, progress: Progress, refresh: bool) -> OnnxLoader:
     source = ModelSource(model, config.revision, refresh=refresh)
-    return OnnxLoader(source, config.quantize or "int8", config.cpu_threads, progress)
+    adapter = None if config.adapter is None else Adapter(config.adapter)
+    return OnnxLoader(source, config.quantize or "int8", config.cpu_threads, progress, adapter)

@@ -14,19 +14,18 @@ from numpy.typing import NDArray
 from handrail.backends.onnx import rotation
 from handrail.backends.onnx.quantize import to_int4, to_int8
 from handrail.models.architecture import Architecture
-from handrail.models.checkpoint import EMBEDDING, Checkpoint
+from handrail.models.checkpoint import EMBEDDING, HEAD, Checkpoint
+from handrail.models.chunks import row_chunks
 from handrail.types import Floats, Progress, Quantize
 
 Tensors = Iterator[tuple[str, NDArray[Any]]]
-
-_ROWS_AT_ONCE = 2048
 
 
 def convert(checkpoint: Checkpoint, model: Architecture, quantize: Quantize, progress: Progress) -> Tensors:
     steps = model.layers + 2
     progress("Building", 0, steps)
     table = np.empty((model.vocabulary, model.hidden), np.float32 if quantize == "none" else np.float16)
-    for rows in _chunks(model.vocabulary):
+    for rows in row_chunks(model.vocabulary):
         table[rows] = rotation.rotate(checkpoint.read(EMBEDDING, rows))
     yield "embedding", table
     del table
@@ -36,7 +35,7 @@ def convert(checkpoint: Checkpoint, model: Architecture, quantize: Quantize, pro
             yield f"{index}.{name}", tensor
     progress("Building", steps - 1, steps)
     norm = checkpoint.read("model.norm.weight")
-    head_chunks = (checkpoint.read(checkpoint.head_name, rows) for rows in _chunks(model.vocabulary))
+    head_chunks = (checkpoint.read(HEAD, rows) for rows in row_chunks(model.vocabulary))
     head = (rotation.rotate(chunk * norm) for chunk in head_chunks)
     yield from _stored("head", head, "none" if quantize == "none" else "int8")
     progress("Building", steps, steps)
@@ -50,7 +49,7 @@ def _layer(checkpoint: Checkpoint, model: Architecture, index: int, quantize: Qu
         return rotation.rotate(read(f"{name}.weight") * read(f"{norm}.weight"))
 
     def linear(name: str, weights: Floats) -> Tensors:
-        return _stored(name, (weights[rows] for rows in _chunks(len(weights))), quantize)
+        return _stored(name, (weights[rows] for rows in row_chunks(len(weights))), quantize)
 
     q, k, v = (folded(f"self_attn.{name}_proj", "input_layernorm") for name in "qkv")
     yield from linear("qkv", np.concatenate([q, k, rotation.rotate(v.T, model.head_size).T]))
@@ -87,7 +86,3 @@ def _stored(name: str, chunks: Iterable[Floats], quantize: Quantize) -> Tensors:
     else:
         yield f"{name}.int4", np.concatenate(codes)
     yield f"{name}.scales", np.concatenate(scales)
-
-
-def _chunks(rows: int) -> Iterator[slice]:
-    return (slice(start, min(start + _ROWS_AT_ONCE, rows)) for start in range(0, rows, _ROWS_AT_ONCE))

@@ -14,8 +14,10 @@ from handrail.backends.config import LoadConfig
 from handrail.backends.devices import Device
 from handrail.backends.protocol import Limits
 from handrail.backends.transformers import compatibility
+from handrail.backends.transformers.adapter import merge
 from handrail.backends.transformers.backend import TransformersBackend
 from handrail.errors import HandrailError, ModelError, OptionError, first_line
+from handrail.models.adapter import Adapter
 from handrail.models.source import ModelSource, check_vocabulary_size, stop_ids_of
 from handrail.text.huggingface import HuggingFaceTokenizer
 from handrail.text.tokenizer import Tokenizer
@@ -40,6 +42,7 @@ class TransformersLoader:
         if isinstance(model, str):
             model, self._threads = ModelSource(model, config.revision, refresh=refresh), config.cpu_threads
         self._model, self._trusted = model, config.trust_remote_code
+        self._adapter = None if config.adapter is None else Adapter(config.adapter)
         if isinstance(model, ModelSource):
             self.device = _place(device)
             self._check_config()
@@ -65,6 +68,8 @@ class TransformersLoader:
         self.tokenizer = _wrap_tokenizer(tokenizer, descriptions)
 
     def fetch(self, kv_cache: KVCache) -> Path:
+        if self._adapter:  # Only the loaded model shows whether an adapter fits.
+            self._read(self._model)
         return Path(self._model.weight_files()[0].parent)
 
     def load(self, kv_cache: KVCache, context_tokens: int) -> TransformersBackend:
@@ -88,6 +93,8 @@ class TransformersLoader:
         return TransformersBackend(model, self.tokenizer, limits, kv_cache)
 
     def _read(self, source: ModelSource) -> Any:
+        if self._adapter:
+            self._adapter.check_weights(source)
         where: dict[str, Any] = {"pretrained_model_name_or_path": source.name, "revision": source.revision}
         if not self._trusted:  # A trusted model loads by name, so that its code is fetched too.
             with suppress(ModelError):  # `transformers` reads other formats as well.
@@ -101,6 +108,8 @@ class TransformersLoader:
             )
             if missing := sorted(report["missing_keys"]):  # They would be filled with random numbers.
                 raise ModelError(f"The weights of {source.name} lack {missing[0]}. Get the model again.")
+            if self._adapter:
+                merge(self._adapter, source, model)
             return model.to(self.device)
 
     def _check_config(self) -> None:
@@ -114,6 +123,13 @@ class TransformersLoader:
                 f"{self._model.name} needs its own Python code. If you have read it and trust it, "
                 "pass trust_remote_code=True (--trust-remote-code)."
             )
+        if self._adapter:
+            self._adapter.check_name(self._model)
+            if config.get("quantization_config"):
+                raise ModelError(
+                    f"The adapter {self._adapter.name} cannot be merged into {self._model.name}, "
+                    "which is quantised. Use the model's original weights."
+                )
 
 
 loader = TransformersLoader
