@@ -105,7 +105,7 @@ def evaluate(
         gold_encoding,
         limit,
         precision,
-        None if thresholds is None else Thresholds.read(thresholds),
+        () if thresholds is None else Thresholds.read_all(thresholds),
         report,
         Keep(folder, overwrite, retry_errors),
     )

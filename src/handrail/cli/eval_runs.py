@@ -57,7 +57,11 @@ def runs_of(
         name = name or (default_model(adapter) if adapter else base)
         title = name + f" + {adapter}" * bool(adapter) + f", {file}" * (len(files) > 1)
         runs.append(run(title, replace(model, model=name, adapter=adapter), answers, file, given["trim"]))
-    scored = [replace(runs[0], name=path, answers=path, names_model=False) for path in outputs]
+    scored = [
+        replace(each, name=path + f", {file}" * (len(files) > 1), answers=path, names_model=False)
+        for path in outputs
+        for each, file in zip(runs, files or [None], strict=False)
+    ]
     if outputs and not (models or adapters):
         runs.clear()
     _, adapter, file = combinations[0]

@@ -64,9 +64,9 @@ class Answerer:
             record = replace(
                 record, data=record.data | {"questions": _without_gold(record.data["questions"])}
             )
-        if found := self._earlier.rows(record.key):
+        if found := next(iter(self._earlier.rows(record.key)), None):
             self.reused += 1
-            return found[0]
+            return found
         self._worker = self._worker or self._open.enter_context(closing(Worker(self._task)))
         with self._output.attempt(record) as crashes:
             started = perf_counter()

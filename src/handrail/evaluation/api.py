@@ -46,8 +46,10 @@ def evaluate(
     check_run_count(1 + len(versus))
     if model is not None and answers is not None:
         raise OptionError('Give model or answers. To compare them, add versus=[{"model": ...}].')
-    if thresholds is not None and not isinstance(thresholds, Thresholds):
-        thresholds = Thresholds.read(_path(thresholds, "thresholds") or "")
+    if isinstance(thresholds, Thresholds):
+        tried = [thresholds]
+    else:
+        tried = [] if (path := _path(thresholds, "thresholds")) is None else Thresholds.read_all(path)
     shared = {"questions": questions, "model": model, **options}
     runs = [_run(None, answers=answers, **shared)]
     runs += [_run(_described(changes), **{**shared, **changes}) for changes in versus]
@@ -60,7 +62,7 @@ def evaluate(
             gold_encoding,
             limit,
             precision,
-            thresholds,
+            tried,
             _path(report, "report"),
             Keep(_path(output, "output"), overwrite, retry_errors),
             progress=options.get("progress") is not False,

@@ -98,9 +98,15 @@ class _Evaluator:
     def _with_input_as_output(self) -> list[Run]:
         runs, name = self._plan.runs, files.label(self._plan.source.path)
         if self._gold is None:
-            raise InputError(f"{name} holds answers, and no texts. To score them, give --gold TABLE.")
-        if any(run.names_model for run in runs):
-            self._notes.tell(f"{name} holds answers, and no texts, so they are scored and no model is run.")
+            raise InputError(
+                f"{name} looks like an output of batch. To score it, give --gold TABLE. "
+                "If it is an input, give --questions FILE and --text-column."
+            )
+        if any(run.names_model or (run is not runs[0] and not run.answers) for run in runs):
+            self._notes.tell(
+                f"{name} looks like an output of batch, so its answers are scored and no model is run. "
+                "If it is an input, give --questions FILE and --text-column."
+            )
         return [replace(runs[0], name=name, answers=self._source.path), *(r for r in runs if r.answers)]
 
     def _tally(self, run: Run, dataset: Dataset, number: int, prefix: str) -> Tally:
@@ -172,18 +178,20 @@ class _Evaluator:
             raise InputError(f"{run.name} holds no confidences. Make it with handrail batch --confidence.")
         if plan.precision is not None:
             return calibrate(tally.ratings(), plan.precision, _fingerprint(run))
-        if plan.thresholds:
-            if changed := changed_since(
-                plan.thresholds, _fingerprint(run) or plan.thresholds.fingerprint or {}
-            ):
-                self._notes.tell(
-                    f"{prefix}This run differs in {', '.join(changed)} from the one that the thresholds were "
-                    "found on, so their guarantee does not hold."
-                )
-            for name in (name for name in tally.fields if name not in plan.thresholds.fields):
-                message = f"The thresholds lack {quoted(name)}, so all of its cells count as marked."
-                self._notes.add("Fields that the thresholds lack", message)
-        return plan.thresholds
+        if not plan.thresholds:
+            return None
+        now = _fingerprint(run)
+        offered = ((changed_since(each, now) if now else [], each) for each in plan.thresholds)
+        changed, thresholds = min(offered, key=lambda pair: len(pair[0]))
+        if changed:
+            self._notes.tell(
+                f"{prefix}The thresholds were found for a run that differs in {', '.join(changed)}, "
+                "so their guarantee does not hold here."
+            )
+        for name in (name for name in tally.fields if name not in thresholds.fields):
+            message = f"The thresholds lack {quoted(name)}, so all of its cells count as marked."
+            self._notes.add("Fields that the thresholds lack", message)
+        return thresholds
 
 
 def _fingerprint(run: Run) -> dict[str, Any] | None:

@@ -39,7 +39,8 @@ class Plan:
     gold_encoding: str | None = None
     limit: int | None = None
     precision: float | None = None
-    thresholds: Thresholds | None = None
+    #: To try. Those of a comparison are several, and each run takes the ones that fit it best.
+    thresholds: Sequence[Thresholds] = ()
     report: str | None = None
     keep: Keep = field(default_factory=Keep)
     progress: bool = True
@@ -59,7 +60,7 @@ class Plan:
 
     @property
     def needs_confidence(self) -> bool:
-        return self.precision is not None or self.thresholds is not None
+        return self.precision is not None or bool(self.thresholds)
 
     def check_writable(self, name: str, *also_read: str | None) -> None:
         """A file that is written last is checked first, so that no answers are wasted."""
