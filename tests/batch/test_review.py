@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import shlex
 import statistics
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from handrail.batch.review import Marker
 from handrail.batch.thresholds import FieldThreshold, Thresholds
 from handrail.batch.worker import Task
+from handrail.cli.main import run
 from handrail.errors import InputError
 
 SAMPLE = Path(__file__).with_name("thresholds-1.json")
@@ -195,6 +197,15 @@ def test_thresholds_of_another_run_are_applied_with_a_warning(batch, moods):
     Path("both.json").write_text(json.dumps(runs[0] | {"runs": runs}))
     batch("in.jsonl -q q.json --thresholds both.json --timeout 99")
     assert ("guarantee" in batch.err, [row["review"] for row in batch.rows("-")]) == (False, [["mood"]] * 6)
+
+
+def test_what_eval_prints_goes_to_batch(batch, capsys):
+    batch.ask([{"id": "sure", "prompt": "a", "choice": ["yes"]}, *MOOD])
+    batch.write({"id": n, "transcript": f"{n}", "gold": {"sure": "yes"}} for n in range(25))
+    assert run(shlex.split("eval in.jsonl -q q.json -m test:random --precision 0.9 --json")) == 0
+    Path("t.json").write_text(capsys.readouterr().out)
+    assert batch("in.jsonl -q q.json --thresholds t.json") == 0
+    assert ([row["review"] for row in batch.rows("-")], "guarantee" in batch.err) == ([["mood"]] * 25, False)
 
 
 @pytest.mark.parametrize(

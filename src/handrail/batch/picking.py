@@ -102,8 +102,15 @@ def _cells(picked: Picked, task: Task) -> dict[Column, Any]:
     cells[TEXT] = _cut(picked.record.data["transcript"])
     firsts = (answer for answer in row["answers"] if not answer.get("sample"))
     for column, answer in cells_in(firsts, lambda answer: fields.outline(str(answer["id"])).leaves):
-        cells[column] = _NOT_LABELLED if answer["error"] else field_of(answer["value"], column[1])
+        cells[column] = _NOT_LABELLED if answer["error"] else _escaped(field_of(answer["value"], column[1]))
     return cells
+
+
+def _escaped(value: Any) -> Any:
+    """In gold, ? is "not labelled" and || is "either of these"."""
+    if not isinstance(value, str):
+        return value
+    return "\\?" if value.strip() == _NOT_LABELLED else value.replace("||", "\\||")
 
 
 def _cut(text: str) -> str:
