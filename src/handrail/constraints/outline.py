@@ -19,7 +19,10 @@ _MAX_LEAVES = 16_384
 
 
 class _Unlabelled(bytes):
-    """The JSON text of a value that only fills a required place."""
+    """The JSON text of a value that only fills a place."""
+
+    #: Whether its key could have been left out, so that the key is a guess too.
+    is_optional = False
 
 
 class Outline:
@@ -97,7 +100,11 @@ class Outline:
         with self._lock:
             if any(node.admits(value) for node in self._nodes(keys)):
                 return True
-        if value is not None or not keys:
+        return value is None and self.may_lack(keys)
+
+    def may_lack(self, keys: Keys) -> bool:
+        """Whether an answer can be without this key: it is optional, or what holds it can be null."""
+        if not keys:
             return False
         optional = any(keys[-1] not in shape.required for shape in self._shapes(keys[:-1], Object))
         return optional or self.admits(keys[:-1], None)
@@ -140,20 +147,23 @@ class Outline:
         for shape in node.shapes if () not in labels else ():
             with suppress(LookupError):
                 if isinstance(shape, Object):
-                    return self._object(shape, labels)
+                    return self._object(shape, labels, is_whole=False)
         if node.admits(None) and all(None in accepted for accepted in labels.values()):
             return None
         raise LookupError
 
-    def _object(self, shape: Object, labels: Mapping[Keys, Sequence[Any]]) -> dict[str, Any]:
+    def _object(self, shape: Object, labels: Mapping[Keys, Sequence[Any]], is_whole: bool) -> dict[str, Any]:
+        """A key without a label is absent from a whole value. Otherwise, to omit it would pass for a label."""
         assert self._schema is not None
         members, invented = {}, [] if shape.known_keys else [keys[0] for keys in labels]
         for key in dict.fromkeys([*shape.known_keys, *invented]):
             own = {keys[1:]: accepted for keys, accepted in labels.items() if keys[:1] == (key,)}
             optional = key not in shape.required
             try:
-                if own or not optional:
-                    members[key] = self._value(self._schema.algebra.value_of(shape, key), own)
+                if own or not (optional and is_whole):
+                    members[key] = value = self._value(self._schema.algebra.value_of(shape, key), own)
+                    if isinstance(value, _Unlabelled):
+                        value.is_optional = optional
             except LookupError:
                 if not (optional and all(None in accepted for accepted in own.values())):
                     raise
@@ -164,7 +174,7 @@ class Outline:
         for shape in node.shapes:
             with suppress(LookupError):
                 if isinstance(label, dict) and isinstance(shape, Object):
-                    return self._object(shape, {(key,): [value] for key, value in label.items()})
+                    return self._object(shape, {(key,): [value] for key, value in label.items()}, True)
                 if isinstance(label, list) and isinstance(shape, Array):
                     return [self._in_form(shape.item(n), item) for n, item in enumerate(label)]
         options = [
@@ -211,14 +221,17 @@ class Outline:
 
 def _dump(value: Any, text: bytearray, unlabelled: list[range]) -> None:
     if isinstance(value, _Unlabelled):
-        unlabelled.append(range(len(text), len(text) + len(value)))
+        unlabelled.append(range(len(text) - 1, len(text) + len(value)))  # With the space before it.
         text += value
     elif isinstance(value, dict | list):
         is_object = isinstance(value, dict)
         text += b"{" if is_object else b"["
         for n, key in enumerate(value):
+            start, member = len(text), value[key] if is_object else key
             text += b", " * bool(n) + (spelled(key) + b": " if is_object else b"")
-            _dump(value[key] if is_object else key, text, unlabelled)
+            _dump(member, text, unlabelled)
+            if isinstance(member, _Unlabelled) and member.is_optional:
+                unlabelled[-1] = range(start, len(text))
         text += b"}" if is_object else b"]"
     else:
         text += spelled(value)

@@ -1,1 +1,1 @@
-"""`handrail tune`: training a LoRA adapter on labelled records. Only `trainer.py` imports torch."""
+"""`handrail tune`: training a LoRA adapter on labelled records. Only the trainer imports torch."""

@@ -107,10 +107,10 @@ class Encoder:
         written = self._decoded(constraint, answer[0])
         if len(prompt) + len(written) > self._max_model_len:
             raise InputError(f"With its text, it has more than the model's {self._max_model_len:,} tokens.")
+        # The token after an unlabelled value says that the value ends, which no label does.
         has_loss = [
-            (FORCED_LOSS or not forced)
-            and not any(start <= gap.stop and gap.start < stop for gap in answer[1])
-            for (start, stop), forced in zip(itertools.pairwise(written.offsets), written.forced, strict=True)
+            (FORCED_LOSS or not forced) and not any(gap.start <= start <= gap.stop for gap in answer[1])
+            for start, forced in zip(written.offsets, written.forced, strict=False)
         ]
         if True not in has_loss:
             raise InputError("Its gold leaves the model nothing to decide.")

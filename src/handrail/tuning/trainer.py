@@ -1,7 +1,6 @@
 """The LoRA training step, on torch, transformers and peft."""
 
 import math
-from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import peft
 import psutil
 import torch
-from peft.helpers import disable_input_dtype_casting
 
 from handrail.backends.config import LoadConfig
 from handrail.backends.resources import memory_limit_bytes
@@ -18,6 +16,7 @@ from handrail.backends.transformers.compatibility import windows
 from handrail.backends.transformers.loading import TransformersLoader
 from handrail.errors import ModelError
 from handrail.tuning.examples import Example
+from handrail.tuning.fused_lora import fuse
 from handrail.tuning.recipe import Recipe
 from handrail.types import Floats
 
@@ -63,7 +62,9 @@ class Trainer:
                 r=recipe.rank, lora_alpha=recipe.rank, target_modules="all-linear", task_type="CAUSAL_LM"
             )
             self.model = peft.get_peft_model(model, lora)
+        fuse(self.model)
         self.model.train()
+        self._recomputes = False
         self._weights = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
         self._optimizer = torch.optim.AdamW(self._weights.values(), weight_decay=0, fused=True)
         self._max_kept_tokens = self._free_bytes() // 2 // self._activation_bytes_per_token()
@@ -72,10 +73,10 @@ class Trainer:
         """One update, from one example. Returns its mean loss."""
         self._recompute_activations(len(example.tokens) > self._max_kept_tokens)
         targets = self._padded(example.targets, _NO_TARGET)
-        with self._precision():
-            logits = self.logits(example).float()
-            loss = torch.nn.functional.cross_entropy(logits, targets, ignore_index=_NO_TARGET)
-            loss.backward()
+        loss: Any = torch.nn.functional.cross_entropy(
+            self.logits(example).float(), targets, ignore_index=_NO_TARGET
+        )
+        loss.backward()
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(self._weights.values(), 1.0)):
             raise ModelError("Training diverged. Give a lower learning rate.")
         self._optimizer.param_groups[0]["lr"] = learning_rate
@@ -118,13 +119,6 @@ class Trainer:
         config.base_model_name_or_path, config.revision = base_model, revision
         self.model.save_pretrained(folder, save_embedding_layers=False)
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        stack = ExitStack()
-        if self.dtype != torch.float32:
-            stack.enter_context(torch.autocast(self.device.type, self.dtype))
-            stack.enter_context(disable_input_dtype_casting(self.model))  # Or each input is cast twice.
-        return stack
-
     def _padded(self, values: list[int], padding: int) -> Any:
         return torch.tensor(values + [padding] * (-len(values) % _SHAPE_STEP), device=self.device)
 
@@ -136,10 +130,11 @@ class Trainer:
 
     def _recompute_activations(self, wanted: bool) -> None:
         """Gradient checkpointing costs a third more time, so only a long example gets it."""
-        if wanted and not self.model.is_gradient_checkpointing:
+        if wanted and not self._recomputes:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
-        elif not wanted and self.model.is_gradient_checkpointing:
+        elif self._recomputes and not wanted:
             self.model.gradient_checkpointing_disable()
+        self._recomputes = wanted
 
     def _activation_bytes_per_token(self) -> int:
         """Roughly what the backward pass keeps."""
