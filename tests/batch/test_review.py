@@ -12,6 +12,7 @@ from handrail.batch.thresholds import FieldThreshold, Thresholds
 from handrail.batch.worker import Task
 from handrail.cli.main import run
 from handrail.errors import InputError
+from tests import adapters
 
 SAMPLE = Path(__file__).with_name("thresholds-1.json")
 CASE = {
@@ -197,6 +198,24 @@ def test_thresholds_of_another_run_are_applied_with_a_warning(batch, moods):
     Path("both.json").write_text(json.dumps(runs[0] | {"runs": runs}))
     batch("in.jsonl -q q.json --thresholds both.json --timeout 99")
     assert ("guarantee" in batch.err, [row["review"] for row in batch.rows("-")]) == (False, [["mood"]] * 6)
+
+
+@pytest.mark.slow
+def test_thresholds_know_their_adapter(batch, capsys, tiny_model):
+    adapters.add_note(adapters.write("lora"), base := tiny_model("qwen2"))
+    batch.write([{"id": 1, "transcript": "a", "gold": {"word": "abcdef"}}])
+    given = "in.jsonl -q q.json --quantize none --threads 1"
+    assert run(shlex.split(f"eval {given} --adapter lora --precision 0.9 --save-thresholds t.json")) == 0
+    for flags, differs in [
+        ("--adapter lora", False),
+        (f"-m {base} --adapter lora", False),
+        (f"-m {base}", True),
+    ]:
+        capsys.readouterr()
+        assert run(shlex.split(f"batch {given} {flags} --thresholds t.json")) == 0
+        out, err = capsys.readouterr()
+        assert (json.loads(out)["review"], "guarantee" in err) == (["word"], differs)
+    assert "differs in adapter," in err
 
 
 def test_what_eval_prints_goes_to_batch(batch, capsys):

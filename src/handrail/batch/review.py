@@ -32,7 +32,7 @@ class Marker:
         self._unmatched, self._told = dict.fromkeys(thresholds.fields), set[str]()
         self._fields = None if task.questions is None else Fields(task.check_questions())
         if self._fields:  # The questions are known, so the user need not wait to be told.
-            blank = {"value": None, "error": None, "confidence": {}}
+            blank: Answer = {"value": None, "error": None, "confidence": {}}
             self._marks([{"id": each.id, **blank} for each in self._fields.questions])
 
     def mark(self, row: dict[str, Any]) -> bool:

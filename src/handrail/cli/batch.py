@@ -1,6 +1,5 @@
 """`handrail batch`: the questions of every record of a file."""
 
-import json
 import sys
 import time
 from collections.abc import Sequence
@@ -26,6 +25,7 @@ from handrail.batch.worker import Task
 from handrail.cli import output
 from handrail.cli.inputs import (
     Encoding,
+    GoldEncoding,
     IdColumn,
     InputFile,
     Inputs,
@@ -77,6 +77,7 @@ def batch(
     labelled: Annotated[
         list[str] | None, _review("A gold table whose records --pick leaves out.", metavar="TABLE")
     ] = None,
+    gold_encoding: GoldEncoding = None,
     ray: Annotated[str | None, _ray("A Ray cluster, or local to start one.", metavar="ADDRESS")] = None,
     workers: Annotated[int | None, _ray("Engines, each with its own cores.", min=1, show_default="1")] = None,
     model: ModelFlags,
@@ -92,11 +93,13 @@ def batch(
         options = {**inputs.task.options, "confidence": True}
         inputs = replace(inputs, task=replace(inputs.task, options=options))
     source, task = inputs.source, inputs.task
+    if gold_encoding and not labelled:
+        raise InputError("--gold-encoding is that of --labelled TABLE. The input's is --encoding.")
     if not pick and (pick_by or labelled):
         raise InputError(f"{'--pick-by' if pick_by else '--labelled'} needs --pick N.")
     if pick and (source.is_pipe or _is_stream(out)):
         raise InputError("--pick reads the records and their answers again. Give an input file, and -o FILE.")
-    labelled_keys = _labelled_keys(inputs, labelled or ())
+    labelled_keys = _labelled_keys(inputs, labelled or (), gold_encoding)
     marker, mismatch = (None, None) if thresholds is None else _marker(thresholds, inputs)
     mark = marker.mark if marker else unmark
     executor = _executor(task, ray, workers)
@@ -142,11 +145,8 @@ def batch(
 
 def _marker(path: str, inputs: Inputs) -> tuple[Marker, str | None]:
     """With a warning, if the thresholds were found for other answers than this run will give."""
-    # eval knows the questions by their content, and batch by their file's text.
-    content = inputs.questions_text and json.dumps(inputs.task.questions)
-    prints = [fingerprint(inputs.task, text) for text in (content, inputs.questions_text)]
-    offered = Thresholds.read_all(path)
-    pairs = ((changed_since(each, now), each) for each in offered for now in prints)
+    now = fingerprint(inputs.task, inputs.questions_text)
+    pairs = ((changed_since(each, now), each) for each in Thresholds.read_all(path))
     changed, thresholds = min(pairs, key=lambda pair: len(pair[0]))
     mismatch = None
     if changed:
@@ -158,10 +158,10 @@ def _marker(path: str, inputs: Inputs) -> tuple[Marker, str | None]:
     return Marker(thresholds, inputs.task, note), mismatch
 
 
-def _labelled_keys(inputs: Inputs, tables: Sequence[str]) -> set[str]:
+def _labelled_keys(inputs: Inputs, tables: Sequence[str], encoding: str | None) -> set[str]:
     keys = set[str]()
     for table in tables:
-        with Dataset(inputs.source, inputs.task, table) as dataset:
+        with Dataset(inputs.source, inputs.task, table, gold_encoding=encoding) as dataset:
             keys.update(each.record.key for each in dataset)
     return keys
 

@@ -45,7 +45,7 @@ def columns_of(rows: Path) -> dict[Column, set[str]]:
     parents = {(question, keys[:n], "") for question, keys, _ in seen for n in range(len(keys))}
     order = {question: n for n, question in enumerate(dict.fromkeys(column[0] for column in seen))}
     kept = [column for column in seen if seen[column] or column not in parents]
-    places = {ID: -2, REVIEW: -1, _TRIMMED: 1, _ERROR: 2}
+    places: dict[Column, int] = {ID: -2, REVIEW: -1, _TRIMMED: 1, _ERROR: 2}
     kept.sort(key=lambda column: (places.get(column, 0), bool(column[2]), order[column[0]]))
     return {column: seen[column] for column in kept}
 
