@@ -92,7 +92,7 @@ class Thresholds:
             raise InputError(f"{where} holds no thresholds. {_REMEDY}")
         if data.get("version") != VERSION:
             raise InputError(
-                f"{where} has format version {data.get('version')}, and this Handrail reads {VERSION}. "
+                f"{where} has format version {data.get('version')!r:.20}, and this Handrail reads {VERSION}. "
                 "Upgrade Handrail, or make the thresholds again."
             )
         for name in ("precision", "delta"):
