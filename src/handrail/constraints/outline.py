@@ -153,7 +153,7 @@ class Outline:
         raise LookupError
 
     def _object(self, shape: Object, labels: Mapping[Keys, Sequence[Any]], is_whole: bool) -> dict[str, Any]:
-        """A key without a label is absent from a whole value. Otherwise, to omit it would pass for a label."""
+        """A key without a label is absent from a whole value. Otherwise it is filled, and not learnt."""
         assert self._schema is not None
         members, invented = {}, [] if shape.known_keys else [keys[0] for keys in labels]
         for key in dict.fromkeys([*shape.known_keys, *invented]):

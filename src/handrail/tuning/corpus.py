@@ -84,7 +84,7 @@ class Corpus:
         return warnings
 
     def example(self, index: int) -> Example:
-        return self._examples.rows(index)[0]
+        return next(self._examples.rows(index))
 
     def held_back(self) -> Iterable[tuple[str, list[Question]]]:
         return ((text, self._asked(record, gold)) for text, record, gold in self._held_back)

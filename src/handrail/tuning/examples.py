@@ -109,7 +109,7 @@ class Encoder:
             raise InputError(f"With its text, it has more than the model's {self._max_model_len:,} tokens.")
         # The token after an unlabelled value says that the value ends, which no label does.
         has_loss = [
-            (FORCED_LOSS or not forced) and not any(gap.start <= start <= gap.stop for gap in answer[1])
+            not forced and not any(gap.start <= start <= gap.stop for gap in answer[1])
             for start, forced in zip(written.offsets, written.forced, strict=False)
         ]
         if True not in has_loss:
@@ -147,6 +147,3 @@ class Encoder:
         if not (guide and guide.finished):
             written.stop(self._stop_id)
         return written
-
-
-FORCED_LOSS = False

@@ -138,7 +138,7 @@ def _confident(
     had_gold, first_error = False, None
     for each in dataset:
         outlines, gold = Fields(each.questions), Gold()
-        answers = {str(one["id"]): one for one in reversed(rows.rows(each.record.key)[0]["answers"])}
+        answers = {str(one["id"]): one for one in reversed(next(rows.rows(each.record.key))["answers"])}
         for field in outlines.names:
             fields += 1
             if (answer := answers.get(field.question)) is None:
@@ -165,5 +165,7 @@ def _is_confident(answer: Mapping[str, Any], field: Field, least: float) -> bool
     if is_failed(answer) or answer["shortened"] or answer["finish_reason"] == "length":
         return False
     confidence = confidence_of(answer, field.keys)
-    judgements = max(1, len(cell_text(field_of(answer["value"], field.keys))) / _CHARACTERS_PER_JUDGEMENT)
+    judgements = max(
+        1, len(cell_text(field_of(answer["value"], field.keys)) or "") / _CHARACTERS_PER_JUDGEMENT
+    )
     return confidence is None or bool(confidence >= least**judgements)
