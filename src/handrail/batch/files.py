@@ -84,7 +84,8 @@ def lines(stream: TextIO) -> Iterator[str]:
             line = stream.readline(MAX_CHARACTERS + 1)
 
 
-def checked(text: str, where: str) -> str:
+def checked(text: str, where: str, remedy: str = ", for the texts of ask and batch, give --encoding") -> str:
+    """`remedy` goes on from "Save it as UTF-8, or"."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{where} has more than {MAX_CHARACTERS} characters, which is the limit.")
     if found := _NOT_TEXT.search(text):
@@ -92,10 +93,7 @@ def checked(text: str, where: str) -> str:
         at = f" at its line {line + 1}" if line else ""
         with_nul = "has a NUL, and may be binary, or UTF-16 without a byte-order mark"
         cause = with_nul if "\0" in text else "may be Windows-1252"
-        raise InputError(
-            f"{where} is not UTF-8 text{at}; it {cause}. Save it as UTF-8, or, for the texts "
-            "of ask and batch, give --encoding."
-        )
+        raise InputError(f"{where} is not UTF-8 text{at}; it {cause}. Save it as UTF-8, or{remedy}.")
     return text
 
 

@@ -14,35 +14,19 @@ from handrail.constraints.outline import Keys, Outline
 from handrail.errors import InputError
 
 #: With the words that spreadsheets in other languages save.
-BOOLEANS = {
-    **dict.fromkeys(
-        [
-            "true",
-            "yes",
-            "y",
-            "1",
-            "wahr",
-            "vrai",
-            "verdadero",
-            "verdadeiro",
-            "vero",
-            "waar",
-            "sant",
-            "prawda",
-            "истина",
-        ],
-        True,
-    ),
-    **dict.fromkeys(
-        ["false", "no", "n", "0", "falsch", "faux", "falso", "onwaar", "falskt", "fałsz", "ложь"], False
-    ),
-}
+_TRUE = "true yes y 1 wahr vrai verdadero verdadeiro vero waar sant prawda истина"
+_FALSE = "false no n 0 falsch faux falso onwaar falskt fałsz ложь"
+BOOLEANS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 #: The most zeros that a spreadsheet is taken to have stripped from a code.
 _MAX_ZEROS = 12
 
 
 class UnfitError(ValueError):
     """No answer could equal the label. The message goes on from the label: "is not a number."."""
+
+
+class UnclearError(UnfitError):
+    """What the label means is in doubt, so it says nothing about an answer."""
 
 
 def fitted(label: Any, outline: Outline, keys: Keys, decimal_mark: str | None = ".") -> Any:
@@ -66,7 +50,7 @@ def from_text(text: str, outline: Outline, keys: Keys, decimal_mark: str | None 
             return value
     if outline.is_constant(keys):  # There are no options to misspell, so the answer is simply wrong.
         return text.strip() or None
-    raise UnfitError(_why_unfit(text.strip(), outline, keys))
+    raise _why_unfit(text.strip(), outline, keys)
 
 
 def containers_in(text: str) -> list[Any]:
@@ -92,6 +76,8 @@ def _readings(text: str, outline: Outline, keys: Keys, decimal_mark: str | None)
     if text.casefold() in ("true", "false"):
         yield BOOLEANS[text.casefold()]
     yield text
+    if text.casefold() == "null":
+        yield None
     if text.casefold() in BOOLEANS:
         yield BOOLEANS[text.casefold()]
         yield from (each for each in options if is_same(BOOLEANS[text.casefold()], each))
@@ -111,7 +97,7 @@ def _number(text: str, outline: Outline, keys: Keys, decimal_mark: str | None) -
         each for each in {_json_number(amount.number) for amount in meant} if outline.admits(keys, each)
     ]
     if len(fitting) > 1:
-        raise UnfitError(f"may be {min(fitting)} or {max(fitting)}. Write it without marks for thousands.")
+        raise UnclearError(f"may be {min(fitting)} or {max(fitting)}. Write it without marks for thousands.")
     return fitting
 
 
@@ -121,14 +107,18 @@ def _json_number(number: Any) -> int | float | None:
     return int(number) if number == int(number) else float(number)
 
 
-def _why_unfit(text: str, outline: Outline, keys: Keys) -> str:
+def _why_unfit(text: str, outline: Outline, keys: Keys) -> UnfitError:
     if comparable(text) is None:
-        return "means 'not stated', which the question does not allow."
+        return UnclearError("means 'not stated', which the question does not allow.")
     if len(moments_in(text)) > 1:
-        return "may have the day or the month first. Write it as YYYY-MM-DD."
+        return UnclearError("may have the day or the month first. Write it as YYYY-MM-DD.")
+    if re.fullmatch(r"\d{5}", text) and outline.admits(keys, "2024-01-31"):
+        return UnclearError("may be a spreadsheet's number for a date. Write it as YYYY-MM-DD.")
     if options := outline.options(keys):
         names = [str(cell_text(each)) for each in options]
-        return f"is none of the question's options.{near_match(text, names)}"
+        return UnclearError(f"is none of the question's options.{near_match(text, names)}")
     if outline.admits_kind(keys, list):
-        return 'is not a list in JSON, such as ["a", "b"].'
-    return "is not a value that the question allows."
+        return UnclearError('is not a list in JSON, such as ["a", "b"].')
+    if outline.admits_kind(keys, str) or amount_in(text):
+        return UnfitError("is not a value that the question allows.")
+    return UnclearError("is not of the type that the question asks for.")

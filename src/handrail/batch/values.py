@@ -121,11 +121,14 @@ def amount_in(text: str, decimal_mark: str = ".") -> Amount | None:
 
 
 def moments_in(text: str) -> list[Moment]:
-    """What the whole text may mean as a date or time: two things for 03/04/2024, and else one or none."""
+    """What the whole text may mean as a date or time: one thing or none, or for 03/04/2024 March and April."""
     if not (found := _MOMENT.fullmatch(_tidied(text))):
         return []
     moments = []
-    for day_first in [False, True] if found["numeric"] else [False]:
+    # Wherever dates are written with dots, the day comes first.
+    for day_first in (
+        [False] if not found["numeric"] else [True] if "." in found["numeric"] else [False, True]
+    ):
         with suppress(ValueError, OverflowError):
             one, other = (
                 parser.parse(found[0].upper(), default=each, dayfirst=day_first) for each in _DEFAULTS
@@ -136,6 +139,14 @@ def moments_in(text: str) -> list[Moment]:
             year, month, day = (part if part == again else None for part, again in pairs)
             moments.append(Moment(year, month, day, one.timetz()))
     return list(dict.fromkeys(moments))
+
+
+def is_day_first(text: str) -> bool | None:
+    """True for 13/04/2024, False for 04/13/2024, and None for text that does not show the order."""
+    if not (found := _MOMENT.fullmatch(_tidied(text))) or not found["numeric"]:
+        return None
+    first, second = (int(part) > 12 for part in re.split("[-/.]", found["numeric"])[:2])
+    return None if first == second else first
 
 
 def _tidied(text: str) -> str:

@@ -39,6 +39,8 @@ def cells_of(questions: Sequence[Question], answers: Sequence[Mapping[str, Any]]
             continue
         outline = fields.outline(id_)
         for keys, accepted in gold_by_keys(question.gold, outline).items():
+            if keys in answer.get("unread", ()):  # A table of answers has no column for it.
+                continue
             value = None if answer["error"] else field_of(answer["value"], keys)
             outcome = "failed" if answer["error"] else _outcome(accepted, value)
             name, confidence = fields.name(Field(id_, keys)), confidence_of(answer, keys)

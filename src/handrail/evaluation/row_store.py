@@ -3,6 +3,7 @@
 import pickle
 import re
 import sqlite3
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
@@ -37,9 +38,10 @@ class RowStore(Generic[T]):
         self._run("INSERT INTO rows VALUES (?, ?, ?)", id_text(id_), _number(id_), pickle.dumps(row))
         self._count += 1
 
-    def rows(self, id_: object) -> list[T]:
-        found = self._run("SELECT row FROM rows WHERE id = ? ORDER BY rowid", id_text(id_))
-        return [pickle.loads(row) for (row,) in found]
+    def rows(self, id_: object, skip: int = 0) -> Iterator[T]:
+        query = "SELECT row FROM rows WHERE id = ? ORDER BY rowid LIMIT -1 OFFSET ?"
+        found = self._run(query, id_text(id_), skip)
+        return (pickle.loads(row) for (row,) in found)
 
     def count(self, id_: object) -> int:
         return int(self._run("SELECT count(*) FROM rows WHERE id = ?", id_text(id_)).fetchone()[0])
@@ -47,14 +49,8 @@ class RowStore(Generic[T]):
     def ids(self) -> Iterator[str]:
         return (id_ for (id_,) in self._run("SELECT id FROM rows GROUP BY id ORDER BY min(rowid)"))
 
-    def ids_for(self, id_: object) -> list[str]:
-        """The id itself if it has rows. Or else those that a spreadsheet takes for the same number."""
-        if self._run("SELECT 1 FROM rows WHERE id = ?", id_text(id_)).fetchone():
-            return [id_text(id_)]
-        return self.ids_like(id_)
-
     def ids_like(self, id_: object) -> list[str]:
-        """The ids that differ from this one at most as 007, 7 and 7.0 do."""
+        """The ids that differ from this one at most as 007, 7 and 7.0 do, or in letter case."""
         return [each for (each,) in self._run("SELECT DISTINCT id FROM rows WHERE number = ?", _number(id_))]
 
     def _run(self, query: str, *values: Any) -> sqlite3.Cursor:
@@ -70,9 +66,9 @@ def id_text(id_: object) -> str:
 
 
 def _number(id_: object) -> str:
-    """The digits of a whole number, without leading zeros. Any other id stays as it is."""
+    """The digits of a whole number, without leading zeros. Any other id is put in lower case."""
     text = re.sub(r"""\A(?:'(?=\d)|="(.*)"\Z)""", r"\1", unguarded(id_text(id_)))  # Ways to keep zeros.
     for mark in ".," if re.fullmatch(r"[\d.,\s]+", text) else "":
         if (amount := amount_in(text, mark)) and amount.number == int(amount.number):
             return str(int(amount.number))
-    return text
+    return unicodedata.normalize("NFC", text.casefold())

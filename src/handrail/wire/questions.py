@@ -132,7 +132,7 @@ def _gold(entry: Any) -> dict[str, list[Any]]:
     return {str(name): value if isinstance(value, list) else [value] for name, value in fields.items()}
 
 
-def _system(value: Any) -> str | None:
+def _system(value: str | None) -> str | None:
     if value is not None:
         require_text(value, "The system prompt", may_be_blank=True)
     return value

@@ -44,6 +44,14 @@ def rows(lines: Iterable[str], separator: str, number: int = 1) -> Iterator[Row]
         taken.clear()
 
 
+def trimmed(cells: list[str] | None) -> list[str]:
+    """Without outer spaces, and without the empty cells at the end."""
+    kept = [cell.strip() for cell in cells or ()]
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
 def _broken_lines(lines: Iterator[str], separator: str) -> int:
     """A broken row's lines: up to the quote that closes its cell, or just one if another opens first."""
     if (first := next(lines)).count('"') % 2 == 0 and first.rstrip().endswith('"'):

@@ -1,6 +1,7 @@
 """Finding the text column and the id column by name."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -49,4 +50,4 @@ def _among(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\s_\ufeff\u200b-]", "", name).casefold()
+    return re.sub(r"[\s_\ufeff\u200b-]", "", unicodedata.normalize("NFC", name)).casefold()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from handrail.batch import files
-from handrail.batch.inputs.cells import Row, rows
+from handrail.batch.inputs.cells import Row, rows, trimmed
 from handrail.batch.inputs.columns import Columns, plain
 from handrail.batch.inputs.source import Source
 from handrail.batch.records import Record, unreadable
@@ -34,7 +34,7 @@ def read(source: Source, lines: Iterator[str]) -> Iterator[Record]:
         source.note("No column is known to hold ids, so they are line numbers. Name one with --id-column.")
     repeated = set(map(plain, names)) - {""}
     for row in rows(itertools.chain(head[start - 1 :], lines), header.separator, start):
-        filled = _filled(row.cells)
+        filled = trimmed(row.cells)
         # Joined files repeat their header, perhaps with its columns in another order.
         if repeated <= {plain(cell[:1000]) for cell in filled} and (len(repeated) > 1 or filled == names):
             names, (text_at, id_at) = filled, _places(filled, columns)
@@ -54,7 +54,7 @@ def _record(row: Row, separator: str, width: int, text_at: int, id_at: int | Non
         if cells is None:
             end = f" It ends at line {row.line + len(row.lines) - 1}." * (len(row.lines) > 1)
             raise InputError(f'The row has a quote that is not closed, or not doubled as "".{end}')
-        if len(cells) < width or len(_filled(cells)) > width:
+        if len(cells) < width or len(trimmed(cells)) > width:
             id_ = ""
             raise InputError(
                 f"The row has {len(cells)} cells, and the header has {width}. "
@@ -69,9 +69,9 @@ def _record(row: Row, separator: str, width: int, text_at: int, id_at: int | Non
 def _header(head: list[str], columns: Columns, separators: str) -> _Header:
     found, widths = list[_Header](), list[tuple[int, int]]()
     for separator in separators:
-        filled = [row for row in rows(head, separator) if _filled(row.cells)]
+        filled = [row for row in rows(head, separator) if trimmed(row.cells)]
         for row, below in itertools.zip_longest(filled, filled[1:]):
-            names = _filled(row.cells)
+            names = trimmed(row.cells)
             widths.append((row.line, width := sum(map(bool, names))))
             if any(map(columns.is_text, names)):
                 fits = width > 1 and (below is None or len(below.cells or ()) >= len(names))
@@ -97,11 +97,3 @@ def _header(head: list[str], columns: Columns, separators: str) -> _Header:
                 "Give the text's column with --text-column."
             )
     return best
-
-
-def _filled(cells: list[str] | None) -> list[str]:
-    """Without outer spaces, and without the empty cells at the end."""
-    kept = [cell.strip() for cell in cells or ()]
-    while kept and not kept[-1]:
-        kept.pop()
-    return kept

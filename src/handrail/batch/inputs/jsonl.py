@@ -22,7 +22,7 @@ _Line: TypeAlias = tuple[int, dict[str, Any] | Record]
 
 def read(source: Source, lines: Iterable[str]) -> Iterator[Record]:
     columns, own_questions = source.columns, source.own_questions
-    parsed, head, requests = _parsed(lines), list[_Line](), False
+    parsed, head, requests = objects(lines), list[_Line](), False
     for number, data in itertools.islice(parsed, _UNDECIDED_LINES):
         head.append((number, data))
         if isinstance(data, Record):
@@ -45,7 +45,8 @@ def read(source: Source, lines: Iterable[str]) -> Iterator[Record]:
             yield _request(number, data) if requests else _call(number, data, columns, own_questions)
 
 
-def _parsed(lines: Iterable[str]) -> Iterator[_Line]:
+def objects(lines: Iterable[str]) -> Iterator[_Line]:
+    """Blank lines are left out."""
     is_first = True
     for number, line in enumerate(lines, 1):
         if not (line := line.removeprefix("\ufeff")).strip():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from handrail.batch import files
@@ -12,22 +13,27 @@ from handrail.options import is_integer
 
 
 def read(source: Source, _: object) -> Iterator[Record]:
-    path, columns, note = source.path, source.columns, source.note
+    with opened(source.path) as table:
+        names = table.schema_arrow.names
+        text, id_ = source.columns.text_among(names), source.columns.id_among(names)
+        if id_ is None:
+            source.note("No column is known to hold ids, so they are row numbers. Name one with --id-column.")
+        wanted = list({text, text if id_ is None else id_})
+        batches = table.iter_batches(64, columns=wanted, use_threads=False)
+        for number, row in enumerate((row for batch in batches for row in _cells(batch, id_, text)), 1):
+            yield _record(number, *row)
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Any]:
+    """pyarrow's `ParquetFile`. Its errors become `InputError`."""
     with needs_extra("parquet", "Parquet"):
         import pyarrow
         import pyarrow.parquet
 
     with files.open_binary(path) as binary:
         try:
-            table = pyarrow.parquet.ParquetFile(binary, buffer_size=1 << 20, pre_buffer=False)
-            names = table.schema_arrow.names
-            text, id_ = columns.text_among(names), columns.id_among(names)
-            if id_ is None:
-                note("No column is known to hold ids, so they are row numbers. Name one with --id-column.")
-            wanted = list({text, text if id_ is None else id_})
-            batches = table.iter_batches(64, columns=wanted, use_threads=False)
-            for number, row in enumerate((row for batch in batches for row in _cells(batch, id_, text)), 1):
-                yield _record(number, *row)
+            yield pyarrow.parquet.ParquetFile(binary, buffer_size=1 << 20, pre_buffer=False)
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{path} cannot be read as Parquet: {first_line(error)}") from None
 
