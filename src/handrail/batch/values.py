@@ -121,7 +121,7 @@ def amount_in(text: str, decimal_mark: str = ".") -> Amount | None:
 
 
 def moments_in(text: str) -> list[Moment]:
-    """What the whole text may mean as a date or time: one thing or none, or for 03/04/2024 March and April."""
+    """What the whole text may mean as a date or time. 03/04/2024 has two meanings."""
     if not (found := _MOMENT.fullmatch(_tidied(text))):
         return []
     moments = []

@@ -9,7 +9,7 @@ from handrail.batch.outputs.table import confidence_of
 from handrail.batch.scoring import comparable, field_of, gold_by_keys, mark
 from handrail.wire.questions import Question
 
-#: "invented" is a value where the gold has only null, "missed" is null where it has only values.
+#: "invented" is a value where null would be right, and "missed" is null where it is not.
 CellOutcome: TypeAlias = Literal["right", "invented", "missed", "mistaken", "failed"]
 
 
@@ -53,4 +53,4 @@ def _outcome(accepted: Sequence[Any], value: Any) -> CellOutcome:
         return "right"
     if comparable(value) is None:
         return "missed"
-    return "invented" if all(comparable(label) is None for label in accepted) else "mistaken"
+    return "invented" if mark(accepted, None).right else "mistaken"

@@ -103,7 +103,7 @@ class Dataset:
         return self._shared
 
     def _numbered(self, records: Iterable[Record], ids: RowStore[None]) -> Iterator[tuple[Record, int]]:
-        """The records that can be asked. The others still count among `ids`, as they have rows in an output."""
+        """The records that can be asked. The others count among `ids` too: an output has their rows."""
         for record in records:
             if record.is_request:
                 raise InputError("Requests in OpenAI's format have no gold. Give transcripts and questions.")

@@ -16,7 +16,7 @@ _ROUNDED = re.compile(r"\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|[2-9]\d)")
 
 @dataclass
 class Notation:
-    """How one column writes numbers and dates. Its clear cells, such as 2,5 and 13/4/2024, settle the rest."""
+    """How one column writes numbers and dates. Clear cells, such as 2,5 and 13/4/2024, settle the rest."""
 
     decimal_marks: set[str] = field(default_factory=set)
     day_first: set[bool] = field(default_factory=set)
@@ -36,7 +36,7 @@ class Notation:
         return min(marks) if len(marks) == 1 else None if marks else self.usual_mark
 
     def settled(self, text: str) -> str:
-        """A date or a number with a decimal comma as JSON would have it, if the column shows what it means."""
+        """A date or a number with a decimal comma in JSON's form, if the column shows what it means."""
         if len(moments := moments_in(text)) == 2 and len(self.day_first) == 1:
             return moments[True in self.day_first].iso_texts()[0]
         if self.decimal_mark == "," and re.fullmatch(r"-?\d+,\d+", text):

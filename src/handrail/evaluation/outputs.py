@@ -171,7 +171,7 @@ def _add_attributes(answers: dict[str, dict[str, Any]], row: Row, fields: Fields
 
 
 def _checked(answer: dict[str, Any]) -> dict[str, Any]:
-    """Without a confidence or a usage that is not batch's map of numbers, as the file may have been edited."""
+    """Drops a confidence or a usage that is not a map of numbers, as the file may have been edited."""
 
     def has_numbers(value: Any) -> bool:
         return isinstance(value, dict) and all(isinstance(each, int | float) for each in value.values())

@@ -17,7 +17,7 @@ _ANY_CELL = ["string", "number", "boolean", "array"]
 
 
 def questions_of(sheet: Sheet) -> list[dict[str, Any]]:
-    """A schema for each question, with the fields that the answers have. It tells booleans and lists apart."""
+    """A schema for each question, with the answers' fields. It tells booleans and lists apart."""
     asked = [found[0] for found in map(attribute_of, sheet.notations) if found and found[1] == "outputtokens"]
     places = {column: _place(column, asked) for column in sheet.notations}
     kinds: dict[Keys, set[str]] = {}

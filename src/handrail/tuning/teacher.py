@@ -165,7 +165,6 @@ def _is_confident(answer: Mapping[str, Any], field: Field, least: float) -> bool
     if is_failed(answer) or answer["shortened"] or answer["finish_reason"] == "length":
         return False
     confidence = confidence_of(answer, field.keys)
-    judgements = max(
-        1, len(cell_text(field_of(answer["value"], field.keys)) or "") / _CHARACTERS_PER_JUDGEMENT
-    )
+    text = cell_text(field_of(answer["value"], field.keys)) or ""
+    judgements = max(1, len(text) / _CHARACTERS_PER_JUDGEMENT)
     return confidence is None or bool(confidence >= least**judgements)
