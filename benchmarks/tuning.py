@@ -24,15 +24,15 @@ def measure(job: str, count: int, arguments: argparse.Namespace) -> dict[str, An
         tuned = handrail.tune(train, output=adapter, limit=count, **options)
         options["adapter"] = tuned.adapter
     minutes = (perf_counter() - started) / 60
+    options["output"] = arguments.keep / "answers"
     scores = handrail.evaluate(test, **options)
     row = {"job": job, "records": count, "minutes": minutes, "unmarked": None}
     row |= {name: getattr(scores, name) for name in ("accuracy", "interval", "stated", "all_null", "seconds")}
     unseen = [json.loads(line) for line in train.read_text().splitlines()[count:]]
     if count == arguments.calibrate_at and len(unseen) >= arguments.labels:
         found = handrail.evaluate(unseen[-arguments.labels :], precision=PRECISION, **options)
-        row["unmarked"] = handrail.evaluate(test, thresholds=found.thresholds, **options).to_json()[
-            "unmarked"
-        ]
+        tried = handrail.evaluate(test, thresholds=found.thresholds, **options)
+        row["unmarked"] = tried.to_json()["unmarked"]
     return row
 
 

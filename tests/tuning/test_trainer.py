@@ -102,4 +102,4 @@ def test_each_epoch_has_each_example_once_and_the_rate_rises_and_falls():
     order, rates = zip(*Recipe(epochs=2).steps(50), strict=True)
     assert sorted(order[:50]) == sorted(order[50:]) == list(range(50))
     assert order[:50] != order[50:]
-    assert 0 < rates[-1] < rates[0] < rates[7] == max(rates) <= 1e-3
+    assert 0 < rates[-1] < rates[0] < rates[7] == max(rates) <= Recipe().learning_rate

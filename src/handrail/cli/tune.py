@@ -50,7 +50,7 @@ def tune(
     yes: Annotated[bool, _teacher("Send the texts to another machine without asking.", "--yes")] = False,
     hold_out: Annotated[int | None, _training("Records to keep for scoring.", "a tenth, at most 100")] = None,
     epochs: Annotated[int | None, _training("Passes over the records.", "more for few records")] = None,
-    learning_rate: Annotated[float | None, _training("At its peak.", "0.001")] = None,
+    learning_rate: Annotated[float | None, _training("At its peak.", "0.002")] = None,
     rank: Annotated[int | None, _training("The adapter's size.", "16")] = None,
     model: ModelFlags,
     answers: AnswerFlags,

@@ -19,7 +19,7 @@ _WARMUP_STEPS = 8
 class Recipe:
     #: None chooses from the number of examples.
     epochs: int | None = None
-    learning_rate: float = 1e-3
+    learning_rate: float = 2e-3
     rank: int = 16
     seed: int = 0
 

@@ -24,6 +24,8 @@ from handrail.types import Floats
 _SHAPE_STEP = 16
 _NO_TARGET = -100
 _TRIAL_TOKENS = 64
+#: In bfloat16 on a CPU, plain attention beats the fused kernel. But it keeps a score for each pair of tokens.
+_MAX_EAGER_TOKENS = 512
 
 
 def load_base(name: str, config: LoadConfig) -> Any:
@@ -55,6 +57,7 @@ class Trainer:
         self._config, self.device, self.dtype = model.config.get_text_config(), model.device, model.dtype
         self.description = f"{self.device}, in {str(self.dtype).removeprefix('torch.')}"
         self._windows = windows(self._config)
+        self._usual_attention = self._attention = self._config._attn_implementation
         if start:
             self.model = peft.PeftModel.from_pretrained(model, str(start), is_trainable=True)
         else:
@@ -72,6 +75,7 @@ class Trainer:
     def step(self, example: Example, learning_rate: float) -> float:
         """One update, from one example. Returns its mean loss."""
         self._recompute_activations(len(example.tokens) > self._max_kept_tokens)
+        self._choose_attention(len(example.tokens))
         targets = self._padded(example.targets, _NO_TARGET)
         loss: Any = torch.nn.functional.cross_entropy(
             self.logits(example).float(), targets, ignore_index=_NO_TARGET
@@ -127,6 +131,12 @@ class Trainer:
             visible = visible & (positions[None] > positions[:, None] - window)
         mask = torch.zeros(visible.shape, dtype=self.dtype, device=self.device)
         return mask.masked_fill_(~visible, torch.finfo(self.dtype).min)[None, None]
+
+    def _choose_attention(self, tokens: int) -> None:
+        is_eager = self.device.type == "cpu" and self.dtype == torch.bfloat16 and tokens <= _MAX_EAGER_TOKENS
+        if (wanted := "eager" if is_eager else self._usual_attention) != self._attention:
+            self.model.set_attn_implementation(wanted)
+            self._attention = wanted
 
     def _recompute_activations(self, wanted: bool) -> None:
         """Gradient checkpointing costs a third more time, so only a long example gets it."""
