@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"smol", "tiny_model", "gguf"} & set(item.fixturenames):
+        if {"smol", "tiny_model", "gguf", "real", "browser"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

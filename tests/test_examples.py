@@ -1,6 +1,9 @@
 import csv
+import json
 import re
 import runpy
+import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +15,7 @@ from handrail.cli.main import run
 from tests.helpers import SMALL_MODEL
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+pytestmark = pytest.mark.slow
 
 
 def printed_by(name, *arguments):
@@ -49,3 +53,19 @@ def test_the_deployment_answers_and_streams():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     assert re.search(r"Answer: (Yes|No)\nStreamed: \1\n", printed_by("ray_serve.py", str(port)))
+
+
+def test_the_readmes_loop_runs_on_a_real_model_and_beats_the_base(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("peft")
+    monkeypatch.chdir(shutil.copytree(EXAMPLES / "loop", tmp_path / "loop"))
+    block = (EXAMPLES.parent / "README.md").read_text().split("cd examples/loop\n")[1].split("```")[0]
+    printed = []
+    for _, command, *flags in (shlex.split(line, comments=True) for line in block.splitlines()):
+        assert run([command, *flags, "--threads", "1", *["--epochs", "1"] * (command == "tune")]) == 0
+        printed.append(capsys.readouterr().out)
+    base, tuned = json.loads(printed[1])["runs"]
+    assert tuned["difference"]["low"] > 0
+    assert tuned["accuracy"] > max(base["accuracy"], base["commonest"]) + 0.15
+    assert "case.order" in Path("report.html").read_text()
+    rows = list(csv.DictReader(Path("answers.csv").read_text().splitlines()))
+    assert (len(rows), "review" in rows[0]) == (80, True)

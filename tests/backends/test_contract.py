@@ -32,9 +32,10 @@ BACKENDS = {
     "transformers-q4": ("qwen3", None, "q4", 0.5),
 }
 CAPACITY = 160
+CASES = [name if name == "random" else pytest.param(name, marks=pytest.mark.slow) for name in BACKENDS]
 
 
-@pytest.fixture(scope="module", params=BACKENDS)
+@pytest.fixture(scope="module", params=CASES)
 def case(request):
     kind = request.param.partition("-")[0]
     name, quantize, kv_cache, tolerance = BACKENDS[request.param]
