@@ -56,7 +56,7 @@ class Job:
         return self.keep / f"{self.name}-{count}" if count else None
 
     def _evaluate(self, records: Any, count: int, **more: Any) -> handrail.Evaluation:
-        options = self.options | more | {"adapter": self._adapter(count)}
+        options: dict[str, Any] = self.options | more | {"adapter": self._adapter(count)}
         return handrail.evaluate(records, output=self.keep / "answers", **options)
 
 

@@ -33,6 +33,7 @@ def workers_of(process):
                 yield child
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_local_values_though_one_is_killed_and_a_record_is_deadly(batch):
     pytest.importorskip("ray")
     questions = [{"prompt": "Which?", "regex": "[a-z]{20}"}, {"prompt": "Is it?", "choice": ["Yes", "No"]}]

@@ -44,6 +44,7 @@ def rows(name="out.jsonl"):
     return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_demo_in_a_pipe_prints_a_row_like_batch(cli):
     status, out, _ = cli(f"demo --model {SMALL_MODEL}")
     answers = json.loads(out)["answers"]

@@ -242,6 +242,7 @@ def test_arguments_are_closed_beside_a_composed_one_and_in_older_drafts():
     assert list(scripted(script, tools=[function])["calls"][0][1]) == ["a"]
 
 
+@pytest.mark.slow
 def test_a_templates_markup_is_written_with_its_own_tokens():
     spec = json.loads((ModelSource(SMALL_MODEL).folder / "tokenizer.json").read_text())
     size = len(spec["model"]["vocab"])

@@ -97,7 +97,8 @@ def _number(text: str, outline: Outline, keys: Keys, decimal_mark: str | None) -
         each for each in {_json_number(amount.number) for amount in meant} if outline.admits(keys, each)
     ]
     if len(fitting) > 1:
-        raise UnclearError(f"may be {min(fitting)} or {max(fitting)}. Write it without marks for thousands.")
+        both = " or ".join(sorted(map(str, fitting)))
+        raise UnclearError(f"may be {both}. Write it without marks for thousands.")
     return fitting
 
 

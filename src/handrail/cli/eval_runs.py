@@ -67,8 +67,7 @@ def runs_of(
     _, adapter, file = combinations[0]
     first = {**given, "model": models[0] if models else None, "adapter": adapter, "questions": file}
     for line in versus:
-        flags, *others = _parsed(line, first, base)
-        runs.append(run(line or "the same again", flags, *others))
+        runs.append(run(line or "the same again", *_parsed(line, first, base)))
     return scored + runs
 
 

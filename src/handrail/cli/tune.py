@@ -94,7 +94,7 @@ def tune(
 
 
 def _table(result: "TuneResult", labels: str) -> Table:
-    before, after, gain = (each or {} for each in (result.before, result.after, result.gain))
+    before, after, gain = result.before or {}, result.after or {}, result.gain or {}
     caption = (
         f"Agreement with {labels} on {result.held_back_records:,} held-back records. "
         f"The gain is {gain['value']:+.2f} (95% interval {gain['low']:+.2f} to {gain['high']:+.2f}). "

@@ -91,7 +91,8 @@ class Outline:
         """Whether the field can be some `list`, some `dict`, or a `str` that is not just a listed option."""
         if self._schema is None:
             return kind is str and not isinstance(self._form, Choice)
-        return bool(self._shapes(keys, {list: Array, dict: Object, str: String}[kind]))
+        shapes: dict[type, type] = {list: Array, dict: Object, str: String}
+        return bool(self._shapes(keys, shapes[kind]))
 
     def admits(self, keys: Keys, value: Any) -> bool:
         """Null stands for "not stated", so it also fits a field that can be left out."""

@@ -102,6 +102,7 @@ class AnswerStore:
         """The first record tells inputs apart, also those from a pipe. Leaving the block closes the model."""
         task = replace(task, questions=_without_gold(task.questions))
         name, keep = self._name(task), self._keep
+        answerer: Answerer | None
         if keep.folder is not None:
             if name is None:
                 raise OptionError("Answers cannot be kept under an option that is a function or an object.")

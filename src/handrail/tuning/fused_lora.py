@@ -18,18 +18,18 @@ def fuse(model: Any) -> None:
             (name,) = layer.active_adapters
             has_dropout = not isinstance(layer.lora_dropout[name], torch.nn.Identity)
             if not (has_dropout or layer.lora_variant or layer.lora_B[name].bias is not None):
-                layer.forward = partial(_forward, layer, name)  # type: ignore[method-assign]
+                layer.forward = partial(_forward, layer, name)
 
 
 def _forward(layer: Any, name: str, inputs: Any) -> Any:
     base = layer.base_layer
     down = (layer.lora_A[name].weight * layer.scaling[name]).to(inputs.dtype)
     up = layer.lora_B[name].weight.to(inputs.dtype)
-    outputs = _Product.apply(inputs.flatten(0, -2), base.weight, base.bias, down, up)  # type: ignore[no-untyped-call]
+    outputs = _Product.apply(inputs.flatten(0, -2), base.weight, base.bias, down, up)
     return outputs.unflatten(0, inputs.shape[:-1])
 
 
-class _Product(torch.autograd.Function):
+class _Product(torch.autograd.Function):  # type: ignore[misc]
     """Shapes: inputs [tokens, in], the frozen weight [out, in], down [rank, in], up [out, rank]."""
 
     @staticmethod

@@ -157,5 +157,5 @@ def _note(job: Tuning, corpus: Corpus, base: ModelSource, start: Path | None) ->
 
 
 def _result(job: Tuning, note: AdapterNote) -> TuneResult:
-    facts = note.training | {"adapter": str(job.output), "base_model": note.base_model}
+    facts: dict[str, Any] = note.training | {"adapter": str(job.output), "base_model": note.base_model}
     return TuneResult(**{each.name: facts[each.name] for each in fields(TuneResult)})

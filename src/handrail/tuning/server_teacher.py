@@ -54,7 +54,8 @@ class ServerTeacher:
             return list(pool.map(lambda question: self._answer(text, question), questions))
 
     def _answer(self, text: str, question: Question) -> dict[str, Any]:
-        row = {"id": question.id, "value": None, "finish_reason": "error", "shortened": [], "error": None}
+        row: dict[str, Any] = {"id": question.id}
+        row |= {"value": None, "finish_reason": "error", "shortened": [], "error": None}
         if not isinstance(ask := question.ask, Ask):
             return row | {"error": str(ask)}
         try:
@@ -131,7 +132,7 @@ def _read(ask: Ask[Any], choice: Any) -> tuple[Any, dict[str, float]]:
     if choice.finish_reason == "length" or not text.strip():
         raise GenerationError("The teacher's answer is empty, or was cut at max_tokens.")
     try:
-        value = json.loads(text) if schema is not None else text.strip()
+        value: Any = json.loads(text) if schema is not None else text.strip()
         spans = dict(_spans(text, 0, ())) if schema is not None else {(): (0, len(text))}
         if is_wrapped:
             value, spans = value[_WRAPPER], {keys[1:]: span for keys, span in spans.items() if keys}
