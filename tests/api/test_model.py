@@ -60,6 +60,7 @@ def test_constraints_hold_on_other_tokenizers(tiny_model, family):
             jsonschema.validate(result.value, schema)
 
 
+@pytest.mark.slow
 def test_three_hundred_questions_at_once_in_a_small_pool():
     with handrail.load("test:random", context_tokens=3000) as model:
         call = model.context(CALL)

@@ -1,3 +1,4 @@
+import pytest
 from mypy import api
 
 PROGRAM = """
@@ -24,6 +25,7 @@ async def use(model: handrail.Model) -> None:
 """
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_the_answers_type(tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
     report, _, status = api.run([str(program)])

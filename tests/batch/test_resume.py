@@ -26,6 +26,7 @@ def unbroken(batch):
     return batch.values("-")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_three_times_ends_as_an_unbroken_one(batch):
     batch.write(range(150))
     OUT.touch()

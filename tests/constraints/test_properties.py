@@ -39,6 +39,7 @@ def spellings(value):
     return [json.dumps(value, ensure_ascii=False)]
 
 
+@pytest.mark.slow
 @many
 @given(SCHEMAS, st.lists(VALUES, min_size=8, max_size=8))
 def test_exactly_the_valid_values_are_accepted(schema, values):
@@ -105,6 +106,7 @@ REGEXES = st.recursive(
 TEXTS = ["".join(chars) for n in range(4) for chars in itertools.product("ab1é \n", repeat=n)]
 
 
+@pytest.mark.slow
 @settings(many, max_examples=100)
 @given(REGEXES, st.integers(0, 6))
 def test_a_regex_means_what_it_does_in_python(model, pattern, spare):

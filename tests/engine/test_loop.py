@@ -69,6 +69,7 @@ def test_an_answer_that_is_all_forced_needs_only_its_prompt_read():
     assert backend.tokens_computed == output.usage.prompt_tokens == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crowd", ["one submission", "many submissions", "long prompt"])
 def test_a_short_request_starts_within_a_few_passes(crowd):
     backend, engine = setup()

@@ -41,6 +41,7 @@ def answers(specs, pass_cost, draft=None, capacity=999, pass_tokens=256):
     return outputs
 
 
+@pytest.mark.slow
 @given(
     specs=st.lists(
         st.fixed_dictionaries(

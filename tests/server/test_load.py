@@ -12,6 +12,8 @@ import pytest
 
 from tests.serving import chat_body, json_format, serving, until
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = {"guided_regex": "[a-z]{20000}", "max_tokens": 20_000}
 CARD = "4111111111111111"
 

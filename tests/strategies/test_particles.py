@@ -51,11 +51,13 @@ def samples(constraint, count, **options):
         return [result.value for batch in batches for result in batch]
 
 
+@pytest.mark.slow
 def test_32_particles_undo_what_the_mask_distorts():
     assert distance(samples(PATTERN, 1000, temperature=1)) >= 0.25
     assert distance(samples(PATTERN, 5000, particles=32)) <= 0.04
 
 
+@pytest.mark.slow
 def test_dictated_text_and_the_end_count_towards_a_particles_weight():
     options = ["aac", "bcc", "cab"]
     assert distance(samples(Choice(options), 1000, temperature=1), options) >= 0.25
@@ -104,6 +106,7 @@ SPEC = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(specs=st.lists(SPEC, min_size=1, max_size=2), sizes=st.sampled_from([(999, 256), (90, 256), (150, 7)]))
 def test_strategies_give_the_same_valid_answers_however_they_are_batched(specs, sizes):
