@@ -9,6 +9,7 @@ from handrail.batch.scoring import MISSING, Score, marks
         ("a", ["x", "New York"], {"a": " new YORK "}, True),
         ("a", [["x", "y"]], {"a": ["Y", "x", "x"]}, True),
         ("a", [["x", "y"]], {"a": ["x"]}, False),
+        ("a", ["New\xa0York"], {"a": "New  York"}, True),
         ("a", [None], {"a": None}, True),
         ("a", [None], {"a": "null"}, False),
         ("a", [None], {}, True),

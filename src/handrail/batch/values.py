@@ -91,7 +91,7 @@ def comparable(value: Any) -> Hashable:
         return Amount(Decimal(value if isinstance(value, int) else repr(value)), "")
     if not isinstance(value, str):
         return value  # type: ignore[no-any-return]
-    text = unicodedata.normalize("NFC", unguarded(value).strip().casefold())
+    text = unicodedata.normalize("NFC", " ".join(unguarded(value).casefold().split()))
     # 007, 12e3, +441234 and 555 123 are more likely identifiers than numbers.
     if not re.match(r"0\d|\+|.*\d(e[-+]?| )\d", text[:_MAX_CHARACTERS]) and (amount := amount_in(text)):
         return amount
