@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -66,3 +67,13 @@ def write():
 
     with model_of(backend) as model:
         yield ask
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    assert program, "These tests need Chromium on the PATH. On Debian: apt-get install chromium"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)

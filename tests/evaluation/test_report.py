@@ -1,11 +1,10 @@
 """The report, in a real browser."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from handrail.evaluation.report import mistakes
 from tests.evaluating import CALLS, QUESTIONS, job_fixture, records, rows, write_lines  # noqa: F401
@@ -13,14 +12,6 @@ from tests.evaluating import CALLS, QUESTIONS, job_fixture, records, rows, write
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b></div></script>{{ 1 + 1 }}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert program, "These tests need Chromium on the PATH. On Debian: apt-get install chromium"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture
