@@ -6,10 +6,8 @@ import numpy as np
 import handrail
 from handrail.api.input_processor import InputProcessor
 from handrail.backends.config import LoadConfig
-from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.protocol import NO_PARENT, ForwardBatch
 from handrail.backends.registry import loader_for
-from handrail.models.source import ModelSource
 from handrail.options import SamplingParams
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -27,7 +25,7 @@ LLAMA_8B = {
 
 
 def onnx_backend(model, quantize="none", kv_cache="f32", context_tokens=2048):
-    return OnnxLoader(ModelSource(str(model)), quantize, 2, lambda *_: None).load(kv_cache, context_tokens)
+    return backend_of(model, kv_cache, context_tokens, backend="onnx", quantize=quantize, threads=2)
 
 
 def backend_of(model, kv_cache="f32", context_tokens=2048, **options):

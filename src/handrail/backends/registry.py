@@ -35,6 +35,7 @@ class Row(NamedTuple):
 
 #: The first that can run a model is chosen, unless `backend=` names another.
 BACKENDS = {
+    "native": Row("handrail.backends.native.backend", {SAFETENSORS}, merges_adapters=True),
     "onnx": Row("handrail.backends.onnx.backend", {SAFETENSORS}, merges_adapters=True),
     "llamacpp": Row("handrail.backends.llamacpp.backend", {GGUF}, "llamacpp"),
     "transformers": Row(

@@ -60,7 +60,7 @@ class ModelFlags:
     )
     revision: Annotated[str | None, _model("The hub model's branch, tag or commit.")] = None
     draft: Annotated[str | None, _model("A smaller model of the same family, to draft tokens.")] = None
-    quantize: Annotated[Quantize | None, _model("How onnx stores the weights.", show_default="int8")] = None
+    quantize: Annotated[Quantize | None, _model("How to store the weights.", show_default="int8")] = None
     kv_cache: Annotated[KVCache, _model("How the KV cache is stored.")] = "auto"
     context_tokens: Annotated[int, _model("The pool that all jobs share.")] = DEFAULT_CONTEXT_TOKENS
     threads: Annotated[int | None, _model("By default, the CPUs that this process may use.")] = None

@@ -18,7 +18,7 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen2": _QWEN_DEFAULTS,
     "qwen3": _QWEN_DEFAULTS | {"head_dim": 128},
 }
-# Settings that the graph honours at these values only.
+# Settings that are honoured at these values only.
 _FIXED: dict[str, tuple[Any, ...]] = {
     "hidden_act": ("silu", "swish"),
     "partial_rotary_factor": (1,),
@@ -90,8 +90,8 @@ def _family(config: Mapping[str, Any]) -> str:
     known = isinstance(family, str) and family in _FAMILY_DEFAULTS
     if not known or any(str(name).lower() != f"{family}forcausallm" for name in classes):
         raise UnsupportedModelError(
-            f"The onnx backend has no graph for the architecture {(classes[0] if known else family)!r}, "
-            f"only for text generation with {', '.join(_FAMILY_DEFAULTS)}."
+            f"The native and onnx backends do not run the architecture "
+            f"{(classes[0] if known else family)!r}, only text generation with {', '.join(_FAMILY_DEFAULTS)}."
         )
     return str(family)
 
@@ -162,5 +162,5 @@ def _positive(config: Mapping[str, Any], name: str, default: float | None = None
 
 def _unsupported(setting: str) -> ModelError:
     return UnsupportedModelError(
-        f"config.json asks for {setting}, which the onnx backend does not implement."
+        f"config.json asks for {setting}, which the native and onnx backends do not implement."
     )

@@ -35,6 +35,9 @@ class Checkpoint:
             if name not in self._files and not (name == HEAD and self._head_is_embedding):
                 raise ModelError(f"The weights lack {name}, which config.json implies. Get the model again.")
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
     def read(self, name: str, rows: slice = slice(None)) -> Floats:
         """With the adapter merged. As in PEFT, adapting a tied head leaves the embedding as it is."""
         values = self.read_base(name, rows)

@@ -7,14 +7,15 @@ was made from, and it holds no path, so the cache can be moved or copied to anot
 import hashlib
 import json
 import math
+import mmap
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -24,13 +25,13 @@ from platformdirs import user_cache_path
 from handrail.errors import ModelError, first_line
 from handrail.types import Progress
 
-#: Raise it whenever the same checkpoint would give other tensors. Old bundles are then left unused.
-VERSION = 1
 DATA_FILE = "tensors.bin"
 _INDEX_FILE = "index.json"
 _ALIGNMENT = 4096
 # File times are coarse: a file this new could change again without its times changing.
 _SETTLED_SECONDS = 2
+
+Tensors: TypeAlias = Iterator[tuple[str, NDArray[Any]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,20 +55,30 @@ class Bundle:
         mapped = np.memmap(self.folder / DATA_FILE, entry.dtype, "r", entry.offset, tuple(entry.shape))
         return np.asarray(mapped)
 
+    def mapped(self) -> dict[str, NDArray[Any]]:
+        """All tensors, in one read-only mapping, whose memory is shared by the processes that make it."""
+        with (self.folder / DATA_FILE).open("rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        return {name: np.ndarray(e.shape, e.dtype, memory, e.offset) for name, e in self.entries.items()}
+
 
 class Store:
     def __init__(self, progress: Progress) -> None:
         root = os.environ.get("HANDRAIL_CACHE") or user_cache_path("handrail", appauthor=False)
-        self._folder = Path(root).expanduser().absolute() / f"onnx-v{VERSION}"
+        self._folder = Path(root).expanduser().absolute()
         self._progress = progress
 
-    def bundle(self, recipe: object, make: Callable[[], Iterable[tuple[str, NDArray[Any]]]]) -> Bundle:
+    def bundle(
+        self, kind: str, recipe: object, make: Callable[[], Iterable[tuple[str, NDArray[Any]]]]
+    ) -> Bundle:
         """The bundle for `recipe`, from `make` if it is missing or damaged. Only one process builds."""
-        folder = self._folder / _hash(recipe)
+        folder = self._folder / kind / _hash(recipe)
         if found := _read(folder):
             return found
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            folder.parent.mkdir(parents=True, exist_ok=True)
             lock = FileLock(folder.with_suffix(".lock"))
             try:
                 lock.acquire(blocking=False)

@@ -1,4 +1,4 @@
-"""The default backend: our own graph on ONNX Runtime's CPU kernels."""
+"""Our own graph on ONNX Runtime, for processors that the native kernels lack."""
 
 import os
 

@@ -2,28 +2,23 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
 from handrail.backends import resources
-from handrail.backends.config import LoadConfig
+from handrail.backends.converting import ConvertingLoader
 from handrail.backends.onnx.convert import convert
 from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.memory import PASS_TOKENS, choose_kv
 from handrail.backends.onnx.session import Session
 from handrail.backends.protocol import ForwardBatch, Limits
-from handrail.models.adapter import Adapter
-from handrail.models.architecture import Architecture
-from handrail.models.checkpoint import Checkpoint, matrix_shapes
-from handrail.models.source import ModelSource, check_vocabulary_size
-from handrail.models.store import Bundle, Store
+from handrail.models.store import Bundle
 from handrail.text.tokenizer import Tokenizer
-from handrail.types import Floats, KVCache, Progress, Quantize
+from handrail.types import Floats, KVCache
 
 #: The modules whose code decides the graph.
-_GRAPH_MODULES = [f"backends/onnx/{name}" for name in ("graph", "nodes", "rotation", "quantize", "kv")]
-_GRAPH_MODULES += ["models/store"]
+_GRAPH_MODULES = [f"backends/onnx/{name}" for name in ("graph", "nodes", "quantize", "kv")]
+_GRAPH_MODULES += ["backends/rotation", "models/store"]
 
 
 class OnnxBackend:
@@ -49,61 +44,23 @@ class OnnxBackend:
         vars(self).pop("_session", None)
 
 
-class OnnxLoader:
-    """Makes the cheap checks first, so that nothing large is fetched or built for a model that cannot run."""
-
-    backend, device = "onnx", "cpu"
-
-    def __init__(
-        self,
-        source: ModelSource,
-        quantize: Quantize,
-        threads: int,
-        progress: Progress,
-        adapter: Adapter | None = None,
-    ) -> None:
-        self._source, self._quantize, self._threads, self._progress = source, quantize, threads, progress
-        self._store, self._adapter = Store(progress), adapter
-        self._model = Architecture.from_config(source.config())
-        self.tokenizer = source.tokenizer()
-        check_vocabulary_size(self.tokenizer, self._model.vocabulary)
-        if adapter:
-            adapter.check_name(source)
-            adapter.check_shapes(source, matrix_shapes(self._model))
+class OnnxLoader(ConvertingLoader):
+    backend, format_version = "onnx", 1
 
     def fetch(self, kv_cache: KVCache) -> Path:
         return self.prepare(kv_cache)[0].folder
 
     def prepare(self, kv_cache: KVCache) -> tuple[Bundle, Bundle | None]:
         """The converted weights, and the scales that a quantised cache needs."""
-        model, quantize, adapter = self._model, self._quantize, self._adapter
-        shards = self._source.weight_files()
-        checkpoint = Checkpoint(shards, model, adapter.lora if adapter else None)
-        if adapter:
-            adapter.check_weights(self._source)
-            adapter.check_copies(
-                self._source, lambda name, rows: checkpoint.read_base(f"{name}.weight", rows)
-            )
-        # The names of these fields are hashed too: renaming one rebuilds every user's weights.
-        shape = {name: value for name, value in asdict(model).items() if name != "frequencies"}
-        weights = self._store.bundle(
-            [
-                sorted(map(self._store.digest, shards)),
-                shape,
-                quantize,
-                *([adapter.lora.digest] if adapter else []),
-            ],
-            lambda: convert(checkpoint, model, quantize, self._progress),
+        model = self._model
+        _, weights = self._converted(
+            lambda checkpoint: convert(checkpoint, model, self._quantize, self._progress)
         )
         if kv_cache not in ("q8", "q4"):
             return weights, None
-        from handrail.backends.onnx import calibration  # It imports `onnx`, which is slow to load.
+        from handrail.backends.onnx.calibration import calibrate  # It imports `onnx`, which is slow to load.
 
-        # The recipe omits the calibration text's ids: they change daily if the template prints the date.
-        recipe = [weights.folder.name, [f"{frequency:.6g}" for frequency in model.frequencies]]
-        return weights, self._store.bundle(
-            recipe, lambda: calibration.calibrate(model, weights, self.tokenizer, self._threads)
-        )
+        return weights, self._calibrated(weights, lambda ids: calibrate(model, weights, ids, self._threads))
 
     def load(self, kv_cache: KVCache, context_tokens: int) -> OnnxBackend:
         model = self._model
@@ -130,7 +87,4 @@ class OnnxLoader:
         return self._store.memo([weights.folder.name, kv.name, scales and scales.folder.name, version], build)
 
 
-def loader(model: str, config: LoadConfig, progress: Progress, refresh: bool) -> OnnxLoader:
-    source = ModelSource(model, config.revision, refresh=refresh)
-    adapter = None if config.adapter is None else Adapter(config.adapter)
-    return OnnxLoader(source, config.quantize or "int8", config.cpu_threads, progress, adapter)
+loader = OnnxLoader

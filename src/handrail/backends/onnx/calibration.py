@@ -5,41 +5,24 @@ which softmax ignores. Each channel is then balanced against its queries, and bo
 leaves their products as they were.
 """
 
-from importlib.resources import files
-
 import numpy as np
 
-from handrail.backends.onnx import rotation
-from handrail.backends.onnx.convert import Tensors
+from handrail.backends import rotation
 from handrail.backends.onnx.graph import GraphBuilder
 from handrail.backends.onnx.kv import KV_FORMATS
 from handrail.backends.onnx.session import Session
 from handrail.backends.protocol import ForwardBatch
-from handrail.errors import InputError
 from handrail.models.architecture import Architecture
-from handrail.models.store import Bundle
-from handrail.text.prompts import Prompter
-from handrail.text.tokenizer import Tokenizer
+from handrail.models.store import Bundle, Tensors
 from handrail.types import Floats
 
-_MAX_TOKENS = 768
 #: By bits: the size of a step, in root mean squares of the channel. Clipping harms keys more.
 _KEY_STEP = {8: 0.047, 4: 0.4}
 _VALUE_STEP = {8: 0.047, 4: 0.34}
 _TINY = np.float32(1e-6)
 
 
-def _sample_ids(tokenizer: Tokenizer, model: Architecture) -> list[int]:
-    text = (files("handrail.samples") / "call.txt").read_text(encoding="utf-8")
-    try:
-        ids = Prompter(tokenizer).ids(text)
-    except InputError:  # A template that wants other messages.
-        ids = tokenizer.encode([text])
-    return ids[: min(_MAX_TOKENS, model.positions)]
-
-
-def calibrate(model: Architecture, weights: Bundle, tokenizer: Tokenizer, threads: int) -> Tensors:
-    ids = _sample_ids(tokenizer, model)
+def calibrate(model: Architecture, weights: Bundle, ids: list[int], threads: int) -> Tensors:
     exact = KV_FORMATS["f32"]
     graph = GraphBuilder(model, weights, exact, None, probe=True).build()
     batch = ForwardBatch()

@@ -5,20 +5,18 @@ rotation is folded into everything that reads or writes the residual stream, and
 head's values. Before quantisation, the model computes the same function as the original.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from handrail.backends.onnx import rotation
-from handrail.backends.onnx.quantize import to_int4, to_int8
+from handrail.backends import rotation
+from handrail.backends.int8 import to_int8
+from handrail.backends.onnx.quantize import to_int4
 from handrail.models.architecture import Architecture
 from handrail.models.checkpoint import EMBEDDING, HEAD, Checkpoint
 from handrail.models.chunks import row_chunks
+from handrail.models.store import Tensors
 from handrail.types import Floats, Progress, Quantize
-
-Tensors = Iterator[tuple[str, NDArray[Any]]]
 
 
 def convert(checkpoint: Checkpoint, model: Architecture, quantize: Quantize, progress: Progress) -> Tensors:

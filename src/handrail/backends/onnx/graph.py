@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from handrail.backends.onnx import rotation
+from handrail.backends import rotation
 from handrail.backends.onnx.kv import KVFormat
 from handrail.backends.onnx.nodes import MICROSOFT, Nodes, element_type
 from handrail.backends.onnx.quantize import INT4_BLOCK

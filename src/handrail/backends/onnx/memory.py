@@ -1,7 +1,7 @@
 """A worst-case memory estimate, and the choice of a KV format that fits."""
 
+from handrail.backends.memory import INTERPRETER_BYTES, first_that_fits
 from handrail.backends.onnx.kv import KV_FORMATS, KVFormat
-from handrail.errors import ModelError
 from handrail.models.architecture import Architecture
 from handrail.types import KVCache, Quantize
 
@@ -9,7 +9,6 @@ from handrail.types import KVCache, Quantize
 PASS_TOKENS = 192
 
 _BYTES_PER_WEIGHT: dict[Quantize, float] = {"none": 4, "int8": 1, "int4": 0.625}
-_INTERPRETER_BYTES = 300 << 20
 
 
 def worst_case_bytes(model: Architecture, quantize: Quantize, kv: KVFormat, context_tokens: int) -> int:
@@ -21,37 +20,16 @@ def worst_case_bytes(model: Architecture, quantize: Quantize, kv: KVFormat, cont
     per_cell = kv.bytes_per_token(model) + 10 * PASS_TOKENS  # The mask, as it is built.
     if kv.name == "f16":  # This kernel holds every head's scores at once, and widens keys as it goes.
         per_cell += 4 * model.heads * (PASS_TOKENS + 2 * model.head_size)
-    return int(_INTERPRETER_BYTES + 1.05 * weights + activations + per_cell * context_tokens)
+    return int(INTERPRETER_BYTES + 1.05 * weights + activations + per_cell * context_tokens)
 
 
 def choose_kv(
     model: Architecture, quantize: Quantize, kv_cache: KVCache, context_tokens: int, limit_bytes: int
 ) -> KVFormat:
     """`auto` is f32, or f16 where only that fits. Coarser caches must be asked for."""
-    for name in ("f32", "f16") if kv_cache == "auto" else (kv_cache,):
-        needed = worst_case_bytes(model, quantize, KV_FORMATS[name], context_tokens)
-        if needed <= limit_bytes:
-            return KV_FORMATS[name]
-    remedies = _remedies(model, quantize, KV_FORMATS[name], context_tokens, limit_bytes)
-    raise ModelError(
-        f"With context_tokens={context_tokens}, kv_cache={name} and quantize={quantize}, this model can need "
-        f"{needed >> 20} MiB of memory, and the limit here is {limit_bytes >> 20} MiB. "
-        + (f"What fits: {'; or '.join(remedies)}." if remedies else "No setting fits: use a smaller model.")
-    )
 
+    def estimate(scheme: Quantize, kv: KVCache, tokens: int) -> int:
+        return worst_case_bytes(model, scheme, KV_FORMATS[kv], tokens)
 
-def _remedies(model: Architecture, quantize: Quantize, kv: KVFormat, tokens: int, limit: int) -> list[str]:
-    schemes = list(_BYTES_PER_WEIGHT)
-    for scheme in schemes[schemes.index(quantize) :]:
-        remedies = []
-        for candidate in (each for each in KV_FORMATS.values() if each.bits <= kv.bits):
-            fixed = worst_case_bytes(model, scheme, candidate, 0)
-            per_token = worst_case_bytes(model, scheme, candidate, 1) - fixed + 1
-            fitting = min(tokens, (limit - fixed) // per_token // 256 * 256)
-            if fitting > 0:
-                remedies.append(f"context_tokens={fitting} kv_cache={candidate.name} quantize={scheme}")
-            if fitting == tokens:
-                break
-        if remedies:
-            return remedies
-    return []
+    choices: list[KVCache] = ["f32", "f16"] if kv_cache == "auto" else [kv_cache]
+    return KV_FORMATS[first_that_fits(estimate, quantize, choices, context_tokens, limit_bytes)]

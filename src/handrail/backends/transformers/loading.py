@@ -35,7 +35,8 @@ class TransformersLoader:
     def __init__(self, model: Any, config: LoadConfig, progress: Progress, refresh: bool) -> None:
         if config.quantize not in (None, "none"):
             raise OptionError(
-                f"quantize={config.quantize!r} is for the onnx backend, and this model runs on transformers. "
+                f"quantize={config.quantize!r} is for the native and onnx backends, and this model runs on "
+                "transformers. "
                 "Leave it out, or use a GGUF file."
             )
         tokenizer, device, self._threads = config.tokenizer, config.placement(), config.threads

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from handrail.backends.onnx import rotation
-from handrail.backends.onnx.quantize import to_int8
+from handrail.backends import rotation
+from handrail.backends.int8 import to_int8
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 64, 101, 960])

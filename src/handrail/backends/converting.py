@@ -1,0 +1,72 @@
+"""What the loaders share that convert a safetensors checkpoint once, and keep the result."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.resources import files
+
+from handrail.backends.config import LoadConfig
+from handrail.errors import InputError
+from handrail.models.adapter import Adapter
+from handrail.models.architecture import Architecture
+from handrail.models.checkpoint import Checkpoint, matrix_shapes
+from handrail.models.source import ModelSource, check_vocabulary_size
+from handrail.models.store import Bundle, Store, Tensors
+from handrail.text.prompts import Prompter
+from handrail.types import Progress, Quantize
+
+_SAMPLE_TOKENS = 768
+
+
+class ConvertingLoader:
+    """Makes the cheap checks first, so that nothing large is fetched or built for a model that cannot run."""
+
+    backend: str
+    device = "cpu"
+    #: Raise it whenever the same checkpoint would give other tensors. Old bundles are then left unused.
+    format_version: int
+
+    def __init__(self, model: str, config: LoadConfig, progress: Progress, refresh: bool) -> None:
+        self._source = source = ModelSource(model, config.revision, refresh=refresh)
+        self._adapter = adapter = None if config.adapter is None else Adapter(config.adapter)
+        self._quantize: Quantize = config.quantize or "int8"
+        self._threads, self._progress = config.cpu_threads, progress
+        self._store, self._kind = Store(progress), f"{self.backend}-v{self.format_version}"
+        self._model = Architecture.from_config(source.config())
+        self.tokenizer = source.tokenizer()
+        check_vocabulary_size(self.tokenizer, self._model.vocabulary)
+        if adapter:
+            adapter.check_name(source)
+            adapter.check_shapes(source, matrix_shapes(self._model))
+
+    def _converted(self, convert: Callable[[Checkpoint], Tensors]) -> tuple[Checkpoint, Bundle]:
+        shards, adapter = self._source.weight_files(), self._adapter
+        checkpoint = Checkpoint(shards, self._model, adapter.lora if adapter else None)
+        if adapter:
+            adapter.check_weights(self._source)
+            adapter.check_copies(
+                self._source, lambda name, rows: checkpoint.read_base(f"{name}.weight", rows)
+            )
+        # The names of these fields are hashed too: renaming one rebuilds every user's weights.
+        shape = {name: value for name, value in asdict(self._model).items() if name != "frequencies"}
+        recipe = [sorted(map(self._store.digest, shards)), shape, self._quantize]
+        recipe += [adapter.lora.digest] if adapter else []
+        return checkpoint, self._store.bundle(self._kind, recipe, lambda: convert(checkpoint))
+
+    def _calibrated(self, weights: Bundle, calibrate: Callable[[list[int]], Tensors]) -> Bundle:
+        """What a quantised cache needs. `calibrate` gets the ids of a packaged text."""
+        # The recipe omits those ids: they change daily if the template prints the date.
+        recipe = [weights.folder.name, [f"{frequency:.6g}" for frequency in self._model.frequencies]]
+        return self._store.bundle(
+            self._kind, recipe, lambda: calibrate(self._sample_ids(sample_text("call.txt")))
+        )
+
+    def _sample_ids(self, text: str) -> list[int]:
+        try:
+            ids = Prompter(self.tokenizer).ids(text)
+        except InputError:  # A template that wants other messages.
+            ids = self.tokenizer.encode([text])
+        return ids[: min(_SAMPLE_TOKENS, self._model.positions)]
+
+
+def sample_text(name: str) -> str:
+    return (files("handrail.samples") / name).read_text(encoding="utf-8")

@@ -1,0 +1,1 @@
+"""The native backend: our own CPU kernels, in `kernels/`, and the Python that feeds them."""

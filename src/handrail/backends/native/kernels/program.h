@@ -1,0 +1,93 @@
+// What Python hands to the kernels: a model as a list of operations, and the tokens of one pass.
+// structs.py mirrors these structs. Every field is 8 bytes wide, so no ABI pads them.
+#pragma once
+#include <stdint.h>
+
+enum {
+    STRIP = 16,        // Columns of a matrix that are stored together. See tile.h.
+    PANEL = 4 * STRIP, // Outputs that one task of a product computes. Every width is a multiple of it.
+    PAGE = STRIP,      // Cells in a page of the KV cache. A cell holds one token.
+    BLOCK = 16,        // Pages that attention takes in one step of its online softmax.
+    MAX_HEAD = 256,    // Channels in a head.
+};
+
+typedef enum { LINEAR, ATTENTION, SELECT } OpKind;
+typedef enum { STORE, ADD, GATE } Epilogue;
+
+// target = epilogue(norm(source) @ weights + bias)
+typedef struct {
+    float *source, *target; // [rows][inputs] and [rows][outputs]; with GATE, [rows][outputs / 2].
+    int64_t inputs, outputs;
+    int64_t norm_width; // The unpadded width of an RMS norm, or 0 for none. Its weight is in `weights`.
+    double norm_epsilon;
+    int64_t hadamard_block; // If not 0, the source is first transformed, in place, in blocks of this size.
+    int64_t bits;           // 32 (float), 8 or 4.
+    const char *weights;
+    const float *scales; // [outputs]
+    const int32_t *sums; // [outputs]: the sum of each output's integer weights.
+    const float *bias;   // [outputs], or NULL.
+    int64_t epilogue;
+} Linear;
+
+// Adds the pass's keys and values to the cache, and attends over each token's ancestors.
+typedef struct {
+    const float *source; // [rows][source_width]: all queries, then keys, then values.
+    float *target;       // [rows][target_width]
+    int64_t source_width, target_width;
+    int64_t heads, kv_heads, head_size;
+    const float *query_norm, *key_norm; // [head_size], or NULL.
+    double norm_epsilon;
+    const float *key_mean, *key_gain; // [kv_heads][head_size], or NULL. See calibration.py.
+    int64_t bits;                     // 32 (float), 16, 8 or 4.
+    char *cache;                      // This layer's first head in the first page.
+    int64_t page_stride;              // In bytes.
+} Attention;
+
+// Keeps only the rows whose logits are wanted, in both buffers. Later operations see only those.
+typedef struct {
+    float *first, *second;
+    int64_t first_width, second_width;
+} Select;
+
+typedef struct {
+    int64_t kind;
+    const void *arguments;
+} Op;
+
+// A token's ancestors, as a chain of runs, each of which lies in one page.
+typedef struct {
+    int32_t mask;   // The cells of its own run: itself, and the ancestors that lead up to it in its page.
+    int32_t before; // The last cell of the run before, or -1.
+    int32_t position;
+} Link;
+
+typedef struct {
+    int64_t rows, logit_count;
+    const int32_t *cells;      // [rows]
+    const int32_t *logit_rows; // [logit_count]
+    const float *rotary;       // [rows][head_size]: cosines, then sines.
+    const Link *links;         // [all cells]
+    int64_t window;            // How many positions a token sees, or 0 for all.
+
+    // Working memory.
+    char *codes;           // Enough for any operation's source.
+    float *row_scales;     // [rows]
+    int32_t *slot_of_page; // [all pages]: -1 between passes.
+    int32_t *pages;        // [slots]: the pages that any row sees.
+    uint16_t *masks;       // [rows][slots]: the cells that a row sees of each.
+    int64_t slots;         // A multiple of BLOCK.
+} Pass;
+
+typedef struct Pool Pool;
+typedef void Kernels(Pool *pool, const Op *ops, int64_t count, Pass *pass);
+
+// Fills in `pages`, `masks` and `slots`.
+void find_visible_cells(Pass *pass);
+
+#define PUBLIC __attribute__((visibility("default")))
+// NULL if there is no memory.
+PUBLIC Pool *handrail_open_pool(int64_t threads);
+PUBLIC void handrail_close_pool(Pool *pool);
+// NULL if this library or this processor lacks the instruction set.
+PUBLIC Kernels *handrail_kernels(const char *instruction_set);
+PUBLIC void handrail_run(Kernels *kernels, Pool *pool, const Op *ops, int64_t count, Pass *pass);
