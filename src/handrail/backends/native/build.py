@@ -18,16 +18,24 @@ ZIG = (sys.executable, "-m", "ziglang", "cc")
 #: For each kind of processor: its instruction sets, fastest first, and the features that each needs.
 INSTRUCTION_SETS = {
     "x86_64": {
-        "avx512_vnni": "avx2 fma avx512f avx512bw avx512dq avx512vl avx512vnni",
-        "avx512": "avx2 fma avx512f avx512bw avx512dq avx512vl",
-        "avx_vnni": "avx2 fma avxvnni",
-        "avx2": "avx2 fma",
+        "avx512_vnni": "avx2 fma prfchw avx512f avx512bw avx512dq avx512vl avx512vnni",
+        "avx512": "avx2 fma prfchw avx512f avx512bw avx512dq avx512vl",
+        "avx_vnni": "avx2 fma prfchw avxvnni",
+        "avx2": "avx2 fma prfchw",
     },
     "aarch64": {"neon_dot": "dotprod"},
 }
 #: These hold no vector code, and are compiled for any processor of the kind.
 PORTABLE = ("dispatch", "pool", "visibility")
-FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-math-errno")
+FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fomit-frame-pointer",
+)
 
 
 class BuildError(Exception):

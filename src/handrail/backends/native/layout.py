@@ -39,5 +39,5 @@ def worst_case_bytes(model: Architecture, quantize: Quantize, kv_cache: KVCache,
         model.vocabulary * model.hidden * (8 if quantize == "none" else 3)
     )  # The head and the embedding.
     activations = 4 * PASS_TOKENS * 2 * sum(padded_width(model, value) for value in Value)
-    page = model.layers * layer_page_bytes(model, kv_cache) + 2 * PASS_TOKENS  # With its masks.
+    page = model.layers * layer_page_bytes(model, kv_cache) + 8 * PASS_TOKENS  # With its masks.
     return INTERPRETER_BYTES + weights + activations + page * page_count(context_tokens)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from handrail.backends.native.structs import PAGE
+from handrail.backends.native.structs import BLOCK, PAGE
 from handrail.backends.protocol import NO_PARENT, ForwardBatch
 
 _ALL_FREE = (1 << PAGE) - 1
@@ -22,11 +22,11 @@ def page_count(capacity: int) -> int:
 
 class Pages:
     def __init__(self, capacity: int) -> None:
-        self._capacity, self.count = capacity, page_count(capacity)
+        self.capacity, self.count = capacity, page_count(capacity)
         #: For each cell, the `Link` of kernels/program.h: mask, before, position.
         self.links = np.zeros((self.count * PAGE, 3), np.int32)
-        #: For each key: its cell, and its link's mask and `before`.
-        self._held: dict[int, tuple[int, int, int]] = {}
+        #: For each key: its cell, and that cell's link.
+        self._held: dict[int, tuple[int, int, int, int]] = {}
         #: For each page, a bit for each free cell.
         self._free = [_ALL_FREE] * self.count
         #: A heap. The lowest page goes first, so memory is touched only as far as it was ever needed.
@@ -38,23 +38,29 @@ class Pages:
 
     def place(self, batch: ForwardBatch) -> list[int]:
         """The cells of the batch's tokens. If it raises, the caller drops them."""
-        if len(self) + len(batch) > self._capacity:
+        if len(self) + len(batch) > self.capacity:
             raise ValueError(
                 f"A pass of {len(batch)} tokens does not fit beside the {len(self)} that are held."
             )
         held, free, cells, links = self._held, self._free, [], []
         for key, parent, position in zip(batch.keys, batch.parents, batch.positions, strict=True):
-            parent_cell, mask, before = (-1, 0, -1) if parent == NO_PARENT else held[parent]
+            parent_cell, mask, before, last = (
+                (-1, 0, -1, position - 1) if parent == NO_PARENT else held[parent]
+            )
+            if key in held or position != last + 1 or not 0 <= position <= self.capacity:
+                raise ValueError(f"Token {key} is held already, or its position {position} does not fit.")
             page = parent_cell // PAGE
             if page < 0 or not free[page]:
                 page, mask, before = self._open_page(), 0, parent_cell
+            elif position % BLOCK == 0:
+                mask, before = 0, parent_cell
             bit = free[page] & -free[page]
             free[page] ^= bit
             if not free[page]:
                 self._partly_free.remove(page)
             cells.append(page * PAGE + bit.bit_length() - 1)
-            held[key] = (cells[-1], mask | bit, before)
-            links.append((mask | bit, before, position))
+            held[key] = (cells[-1], mask | bit, before, position)
+            links.append(held[key][1:])
         if cells:
             self.links[cells] = links
         return cells

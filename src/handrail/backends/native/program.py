@@ -44,7 +44,8 @@ class Program:
             for value in Value
             if value is not Value.LOGITS  # Those go to the caller, so each pass has its own.
         }
-        slots = round_up(cache.pages.count, structs.BLOCK)
+        blocks = cache.pages.capacity // structs.BLOCK + 1
+        slots = round_up(cache.pages.capacity, 64) + 64 * blocks  # At worst, each token has a slot to itself.
         widest = max(value.shape[1] for value in self._values.values())
         self._buffers: Arrays = {
             "cells": np.zeros(max_rows, np.int32),
@@ -54,7 +55,10 @@ class Program:
             "codes": lazy_zeros((max_rows, widest), np.float32),
             "row_scales": np.zeros(max_rows, np.float32),
             "slot_of_page": np.full(cache.pages.count, -1, np.int32),
+            "cursors": np.zeros(max_rows, np.int32),
+            "blocks": np.zeros((blocks, 4), np.uint64),
             "pages": np.zeros(slots, np.int32),
+            "wanted": np.zeros(max_rows * slots // 64, np.uint64),
             "masks": np.zeros(max_rows * slots, np.uint16),
         }
         addresses = {name: array.ctypes.data for name, array in self._buffers.items()}

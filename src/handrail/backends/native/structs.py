@@ -2,7 +2,7 @@
 
 from ctypes import Structure, c_double, c_int64, c_void_p
 
-STRIP, PANEL, PAGE, BLOCK, MAX_HEAD = 16, 64, 16, 16, 256
+STRIP, PANEL, PAGE, BLOCK, MAX_HEAD = 16, 64, 16, 256, 256
 EPILOGUES = ("store", "add", "gate")
 
 
@@ -32,8 +32,8 @@ class Select(Structure):
 
 class Pass(Structure):
     _fields_ = _fields(
-        "rows logit_count *cells *logit_rows *rotary *links window *codes *row_scales *slot_of_page *pages "
-        "*masks slots"
+        "rows logit_count *cells *logit_rows *rotary *links window *codes *row_scales *cursors *slot_of_page "
+        "*blocks block_count *pages *masks *wanted"
     )
 
 

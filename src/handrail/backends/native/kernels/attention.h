@@ -1,146 +1,120 @@
-// Paged attention over the token tree, with an online softmax (as in FlashAttention).
+// Paged attention over the token tree.
 //
-// A task has many queries of one KV head. It goes through the pass's pages a block at a time, and takes each
-// block to all the queries that see any of it. So a shared transcript is read once for all of its answers,
+// A task has many queries of one KV head. It goes through the cache a block of positions at a time, and takes
+// each block to all the queries that see any of it. So a shared transcript is read once for all of its answers,
 // and a query pays nothing for the pages of other branches.
 #pragma once
-#include "cache.h"
+#include "softmax.h"
 
-enum { MAX_QUERIES = 192, BLOCK_CELLS = BLOCK * PAGE };
-#define UNSEEN (-__builtin_inff())
-
-typedef struct {
-    Floats total;          // Of the softmax's weights so far, lane by lane.
-    float highest, scale;  // The highest score so far, and the factor from a product of codes to a score.
-    const uint16_t *masks; // For each slot of the pass.
-    char *codes;
-    float *output; // The weighted sum of values so far.
-} Query;
+enum { MAX_QUERIES = 192, SCORES_STRIDE = (BLOCK + 1) * PAGE };
 
 typedef struct {
-    _Alignas(64) int32_t scores[TILE_ROWS][BLOCK_CELLS], weights[TILE_ROWS][BLOCK_CELLS], sums[TILE_ROWS][PANEL];
+    _Alignas(64) int32_t scores[TILE_ROWS][SCORES_STRIDE], weights[TILE_ROWS][SCORES_STRIDE], sums[TILE_ROWS][PANEL];
     float head[MAX_HEAD], codes[MAX_QUERIES * MAX_HEAD], outputs[MAX_QUERIES * MAX_HEAD];
-    char unpacked[BLOCK * (SCALES_BYTES + 2 * 2 * PAGE * MAX_HEAD)];
     Query queries[MAX_QUERIES];
+    Visible visible;
+    // Pages of the next block that have yet to be prefetched: a bit for each of `ahead_pages`.
+    uint64_t ahead;
+    const int32_t *ahead_pages;
+    // Pages of 8 or 4 bits are widened here, one block's at a time. Each place notes the slot that it holds.
+    int32_t unpacked_slots[BLOCK];
+    _Alignas(64) char unpacked[BLOCK * (SCALES_BYTES + 2 * PAGE * MAX_HEAD * sizeof(int16_t))];
 } Workspace;
 _Static_assert(sizeof(Workspace) <= SCRATCH_BYTES, "a thread's scratch holds the workspace");
 
-// The pages of a block that some query of a tile sees.
-typedef struct {
-    int count;
-    int64_t slots[BLOCK];
-    const char *pages[BLOCK];
-} Visible;
-
-// A bit for each page of the block.
-INLINE unsigned pages_seen(const Query *query, int64_t first_slot) {
-    unsigned seen = 0;
-    UNROLLED for (int n = 0; n < BLOCK; n++) seen |= (unsigned)(query->masks[first_slot + n] != 0) << n;
-    return seen;
+INLINE void multiply_and_prefetch(const Attention *op, int64_t kv_head, Tile *tile, int bits, int rows, Workspace *work) {
+    tile->ahead = (uintptr_t)work, tile->ahead_bytes = 0;
+    if (work->ahead) {
+        tile->ahead = (uintptr_t)page_of(op, work->ahead_pages[__builtin_ctzll(work->ahead)], kv_head);
+        tile->ahead_bytes = (uint32_t)page_bytes(op) / (uint32_t)(tile->piece_count * tile->steps / 2);
+        work->ahead &= work->ahead - 1;
+    }
+    multiply(tile, bits, rows);
 }
 
-// Turns a query's products with the keys into weights for the values' codes, and returns their scale.
-// `decay` is the factor that brings its earlier output to the new highest score.
-INLINE float softmax_step(Query *query, const Visible *visible, int bits, int32_t *scores, int32_t *weights, float *decay) {
-    const int count = visible->count;
-    const float scale = query->scale, before = query->highest;
-    Floats highest = splat(before);
-    for (int n = 0; n < count; n++) {
-        const int32_t mask = query->masks[visible->slots[n]];
-        UNROLLED for (int cell = 0; cell < PAGE; cell += LANES) {
-            int32_t *at = scores + n * PAGE + cell;
-            Floats score = sums_at(at, bits) * AT(Floats, (const float *)visible->pages[n] + cell) * scale;
-            if (mask != 0xffff) score = choose((mask & 1 << (lane_numbers() + cell)) != 0, score, splat(UNSEEN));
-            highest = larger(highest, AT(Floats, at) = score);
-        }
-    }
-    const float top = query->highest = largest_lane(highest);
-    *decay = power_of_two(larger(splat(before - top), splat(-60)))[0];
-    Floats total = query->total * *decay, mass = {0};
-    for (int n = 0; n < count; n++)
-        UNROLLED for (int cell = 0; cell < PAGE; cell += LANES) {
-            int32_t *at = scores + n * PAGE + cell;
-            Floats below = AT(Floats, at) - top;
-            Ints counts = ~(below < -60); // True of a NaN, which must reach the logits.
-            Floats weight = zero_unless(counts, power_of_two(below));
-            total += weight;
-            weight = zero_unless(counts, weight * AT(Floats, (const float *)visible->pages[n] + PAGE + cell));
-            mass += AT(Floats, at) = weight;
-        }
-    query->total = total;
-    // Weights that add up to FULL_LENGTH cannot overflow 32 bits with any values.
-    const float step = sum_of_lanes(mass) / FULL_LENGTH, factor = inverse(step);
-    for (int at = 0; at < count * PAGE; at += LANES) {
-        Floats weight = AT(Floats, scores + at) * factor;
-        if (bits == 32) AT(Floats, weights + at) = weight;
-        else AT(Shorts, (int16_t *)weights + at) = to_shorts(weight);
-    }
-    return step;
-}
-
-// `tile` brings only what to prefetch. Past the last page or channel, a tile repeats that strip.
-INLINE void attend_tile(const Attention *op, int bits, Query **queries, int rows, const Visible *visible, Tile *tile, Workspace *work) {
+// Past the last page or channel, a tile repeats that strip.
+INLINE void attend_tile(const Attention *op, int64_t kv_head, const Block *block, int bits, Query **queries, int rows, Workspace *work) {
+    const Visible *visible = &work->visible;
     const int64_t width = head_width(op), in_lane = 32 / bits, strip_bytes = PAGE * STRIP * bits / 8;
     const char *keys = visible->pages[0] + SCALES_BYTES, *values[BLOCK];
-    for (int row = 0; row < rows; row++) tile->a[row] = queries[row]->codes;
-    tile->pieces = &keys, tile->piece_count = 1, tile->steps = width / in_lane, tile->sums_stride = BLOCK_CELLS;
+    Tile tile = {.pieces = &keys, .piece_count = 1, .steps = width / in_lane, .sums_stride = SCORES_STRIDE};
+    for (int row = 0; row < rows; row++) tile.a[row] = queries[row]->codes;
     for (int n = 0; n < visible->count; n += TILE_STRIPS) {
-        for (int k = 0; k < TILE_STRIPS; k++)
-            tile->strips[k] = visible->pages[least(n + k, visible->count - 1)] - visible->pages[0];
-        tile->sums = work->scores[0] + n * PAGE;
-        multiply(tile, bits, rows);
+        UNROLLED for (int k = 0; k < TILE_STRIPS; k++)
+            tile.strips[k] = visible->pages[least(n + k, visible->count - 1)] - visible->pages[0];
+        tile.sums = work->scores[0] + n * PAGE;
+        multiply_and_prefetch(op, kv_head, &tile, bits, rows, work);
     }
 
-    float steps[TILE_ROWS], decays[TILE_ROWS];
     for (int row = 0; row < rows; row++) {
-        steps[row] = softmax_step(queries[row], visible, bits, work->scores[row], work->weights[row], &decays[row]);
-        tile->a[row] = (const char *)work->weights[row];
+        const uint16_t *masks = block->masks + queries[row]->row * block->slots;
+        softmax_step(queries[row], masks, visible, bits, work->scores[row], work->weights[row]);
+        tile.a[row] = (const char *)work->weights[row];
     }
 
     for (int n = 0; n < visible->count; n++) values[n] = visible->pages[n] + SCALES_BYTES + codes_bytes(op, bits);
-    tile->pieces = values, tile->piece_count = visible->count, tile->steps = PAGE / in_lane;
-    tile->sums = work->sums[0], tile->sums_stride = PANEL;
+    tile.pieces = values, tile.piece_count = visible->count, tile.steps = PAGE / in_lane;
+    tile.sums = work->sums[0], tile.sums_stride = PANEL;
     for (int64_t first = 0; first < width; first += TILE_STRIPS * STRIP) {
-        for (int k = 0; k < TILE_STRIPS; k++) tile->strips[k] = least(first / STRIP + k, width / STRIP - 1) * strip_bytes;
-        multiply(tile, bits, rows);
-        for (int row = 0; row < rows; row++)
-            for (int64_t at = 0; at < least(TILE_STRIPS * STRIP, width - first); at += LANES) {
-                float *output = queries[row]->output + first + at;
-                AT(Floats, output) = AT(Floats, output) * decays[row] + sums_at(work->sums[row] + at, bits) * steps[row];
-            }
+        for (int k = 0; k < TILE_STRIPS; k++) tile.strips[k] = least(first / STRIP + k, width / STRIP - 1) * strip_bytes;
+        multiply_and_prefetch(op, kv_head, &tile, bits, rows, work);
+        for (int row = 0; row < rows; row++) {
+            float *output = queries[row]->output + first, decay = queries[row]->decay, step = queries[row]->step;
+            for (int64_t at = 0; at < least(TILE_STRIPS * STRIP, width - first); at += LANES)
+                AT(Floats, output + at) = AT(Floats, output + at) * decay + sums_at(work->sums[row] + at, bits) * step;
+        }
     }
 }
 
-static void attend_block(const AttentionJob *job, int64_t kv_head, int64_t first_slot, int count, Workspace *work) {
+// Lists the slots that any of the queries wants. False if they are too many, which one query's never are.
+static bool list_slots(const Block *block, Query **queries, int rows, Visible *visible) {
+    const int64_t words = block->slots / 64;
+    int count = 0;
+    for (int64_t word = 0; word < words; word++) {
+        uint64_t wanted = 0;
+        for (int row = 0; row < rows; row++) wanted |= block->wanted[queries[row]->row * words + word];
+        if (count + __builtin_popcountll(wanted) > BLOCK) return false;
+        for (; wanted; wanted &= wanted - 1) visible->slots[count++] = 64 * word + __builtin_ctzll(wanted);
+    }
+    visible->count = count;
+    return true;
+}
+
+static void find_pages(const Attention *op, int64_t kv_head, const Block *block, Workspace *work) {
+    Visible *visible = &work->visible;
+    const char *first_page = page_of(op, 0, kv_head);
+    for (int n = 0, count = visible->count; n < count; n++) {
+        const int32_t slot = visible->slots[n], place = block->slots <= BLOCK ? slot : n;
+        visible->pages[n] = first_page + block->pages[slot] * op->page_stride;
+        if (op->bits >= 16) continue;
+        char *unpacked = work->unpacked + place * (SCALES_BYTES + 2 * codes_bytes(op, 16));
+        if (work->unpacked_slots[place] != slot) unpack_page(op, visible->pages[n], unpacked);
+        work->unpacked_slots[place] = slot, visible->pages[n] = unpacked;
+    }
+}
+
+static void attend_block(const AttentionJob *job, int64_t kv_head, int64_t index, int count, Workspace *work) {
     const Attention *op = job->op;
+    const Block *block = job->pass->blocks + index, *next = block + 1;
+    const int64_t words = block->slots / 64;
     Query *readers[MAX_QUERIES];
-    unsigned seen[MAX_QUERIES], seen_by_any = 0, pages_of_row = 0;
-    int reader_count = 0;
+    int left = 0;
     for (Query *query = work->queries; query < work->queries + count; query++) {
-        if (query == work->queries || query->masks != query[-1].masks) pages_of_row = pages_seen(query, first_slot);
-        if (pages_of_row) seen_by_any |= seen[reader_count] = pages_of_row, readers[reader_count++] = query;
+        uint64_t wanted = 0;
+        for (int64_t word = 0; word < words; word++) wanted |= block->wanted[query->row * words + word];
+        if (wanted) readers[left++] = query;
     }
-    const char *pages[BLOCK];
-    for (int n = 0; n < BLOCK; n++) {
-        pages[n] = page_of(op, job->pass->pages[first_slot + n], kv_head);
-        if (op->bits < 16 && seen_by_any >> n & 1) {
-            char *unpacked = work->unpacked + n * (SCALES_BYTES + 2 * codes_bytes(op, 16));
-            unpack_page(op, pages[n], unpacked);
-            pages[n] = unpacked;
-        }
-    }
-    Tile tile = {0};
-    const int tiles = parts_of(reader_count, TILE_ROWS);
-    for (int t = 0; t < tiles; t++) {
-        const int first = reader_count * t / tiles, end = reader_count * (t + 1) / tiles;
-        unsigned seen_by_tile = 0;
-        for (int reader = first; reader < end; reader++) seen_by_tile |= seen[reader];
-        Visible visible;
-        visible.count = 0;
-        for (int n = 0; n < BLOCK; n++)
-            if (seen_by_tile >> n & 1) visible.slots[visible.count] = first_slot + n, visible.pages[visible.count++] = pages[n];
-        if (op->bits == 32) attend_tile(op, 32, readers + first, end - first, &visible, &tile, work);
-        else attend_tile(op, 16, readers + first, end - first, &visible, &tile, work);
+    work->ahead = 0;
+    if (index + 1 < job->pass->block_count)
+        work->ahead = next->wanted[work->queries[0].row * next->slots / 64], work->ahead_pages = next->pages;
+    if (op->bits < 16) memset(work->unpacked_slots, -1, least(block->slots, BLOCK) * sizeof(int32_t));
+    for (Query **queries = readers; left;) {
+        int rows = left == TILE_ROWS + 1 ? left / 2 : least(left, TILE_ROWS); // A row alone would be slow.
+        while (!list_slots(block, queries, rows, &work->visible)) rows--;
+        find_pages(op, kv_head, block, work);
+        if (op->bits == 32) attend_tile(op, kv_head, block, 32, queries, rows, work);
+        else attend_tile(op, kv_head, block, 16, queries, rows, work);
+        queries += rows, left -= rows;
     }
 }
 
@@ -157,17 +131,18 @@ static void attend_queries(const void *argument, int64_t index, void *scratch) {
     for (int n = 0; n < count; n++) {
         const int64_t row = (first + n) / group, head = kv_head * group + (first + n) % group;
         Query *query = &work->queries[n];
-        *query = (Query){.highest = UNSEEN, .masks = pass->masks + row * pass->slots};
+        *query = (Query){.highest = UNSEEN, .row = row};
         query->codes = (char *)(work->codes + n * width), query->output = work->outputs + n * width;
+        prefetch_to_write(op->target + row * op->target_width + head * op->head_size, op->head_size * sizeof(float));
         embed_position(op, pass, row, head, work->head);
         query->scale = encode(work->head, width, op->bits == 32 ? 32 : 16, query->codes);
         query->scale *= LOG2_E / __builtin_sqrtf(op->head_size);
     }
-    for (int64_t slot = 0; slot < pass->slots; slot += BLOCK) attend_block(job, kv_head, slot, count, work);
+    for (int64_t n = 0; n < pass->block_count; n++) attend_block(job, kv_head, n, count, work);
     for (int n = 0; n < count; n++) {
         const int64_t row = (first + n) / group, head = kv_head * group + (first + n) % group;
         float *restrict target = op->target + row * op->target_width + head * op->head_size;
-        const float *output = work->queries[n].output, factor = 1 / sum_of_lanes(work->queries[n].total);
+        const float *output = work->queries[n].output, factor = 1 / work->queries[n].total;
         for (int64_t at = 0; at < op->head_size; at += 8)
             UNROLLED for (int k = 0; k < 8; k++) target[at + k] = output[at + k] * factor;
     }

@@ -54,7 +54,7 @@ static void embed_position(const Attention *op, const Pass *pass, int64_t row, i
     const float *mean = op->key_mean + first, *gain = op->key_gain + first;
     if (is_key) for (at = 0; at < size; at++) x[at] = (x[at] - mean[at]) * gain[at];
     else for (at = 0; at < size; at++) x[at] /= gain[at] * block;
-    hadamard(x, width, block);
+    hadamard(x, x, width, block);
 }
 
 static float encode_levels(const float *x, int64_t width, float squares, int16_t *codes) {

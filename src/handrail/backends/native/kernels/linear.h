@@ -18,13 +18,17 @@ INLINE char *codes_of(const LinearJob *job, int64_t row) {
 }
 
 static void quantize_rows(const void *argument, int64_t index, void *scratch) {
-    (void)scratch;
     const LinearJob *job = argument;
     const Linear *op = job->op;
     const int64_t width = op->inputs;
     for (int64_t row = index * ROWS_TO_QUANTIZE; row < least(job->rows, (index + 1) * ROWS_TO_QUANTIZE); row++) {
         float *x = op->source + row * width, scale = 1;
-        if (op->hadamard_block) hadamard(x, width, op->hadamard_block);
+        prefetch_to_write(codes_of(job, row), width);
+        if (op->hadamard_block) {
+            float *target = op->bits == 32 || width * sizeof *x > SCRATCH_BYTES ? x : scratch;
+            hadamard(x, target, width, op->hadamard_block);
+            x = target;
+        }
         Extent extent = extent_of(x, width);
         if (op->bits != 32) {
             char *codes = codes_of(job, row);
@@ -35,6 +39,10 @@ static void quantize_rows(const void *argument, int64_t index, void *scratch) {
         if (op->norm_width) scale /= __builtin_sqrtf(extent.squares / op->norm_width + (float)op->norm_epsilon);
         job->pass->row_scales[row] = scale;
     }
+}
+
+INLINE float *target_of(const Linear *op, int64_t row, int64_t column) {
+    return op->target + ((row * op->outputs + column) >> (op->epilogue == GATE));
 }
 
 // Scales one row of a panel's sums, and writes it. With GATE, the panel's first half gates its second.
@@ -48,12 +56,11 @@ INLINE void finish_row(const Linear *op, const int32_t *sums, int64_t row, int64
         else y[v] = to_floats(sum - AT(Ints, op->sums + at) * BYTE_OFFSET) * AT(Floats, op->scales + at) * scale;
         if (op->bias) y[v] += AT(Floats, op->bias + at);
     }
+    float *target = target_of(op, row, column);
     if (op->epilogue == GATE) {
-        float *target = op->target + (row * op->outputs + column) / 2;
         UNROLLED for (int v = 0; v < VECTORS / 2; v++) AT(Floats, target + v * LANES) = silu(y[v]) * y[VECTORS / 2 + v];
         return;
     }
-    float *target = op->target + row * op->outputs + column;
     const bool adds = op->epilogue == ADD;
     UNROLLED for (int v = 0; v < VECTORS; v++)
         AT(Floats, target + v * LANES) = adds ? AT(Floats, target + v * LANES) + y[v] : y[v];
@@ -71,10 +78,15 @@ static void multiply_panel(const void *argument, int64_t index, void *scratch) {
     tile.ahead_bytes = parts_of(panel_bytes, tiles * (PANEL / STRIP / TILE_STRIPS) * tile.steps / 2);
     tile.ahead = (uintptr_t)weights + panel_bytes + panel_bytes * part / job->parts;
     int32_t *sums = scratch;
+    if (op->scales)
+        for (int64_t at = panel * PANEL; at < (panel + 1) * PANEL; at += STRIP)
+            __builtin_prefetch(op->scales + at), __builtin_prefetch(op->sums + at);
     for (int64_t n = tiles * part / job->parts; n < tiles * (part + 1) / job->parts; n++) {
         const int64_t first = job->rows * n / tiles, rows = job->rows * (n + 1) / tiles - first;
-        for (int64_t row = 0; row < rows; row++)
-            tile.a[row] = op->bits == 32 ? (char *)(op->source + (first + row) * op->inputs) : codes_of(job, first + row);
+        for (int64_t row = first; row < first + rows; row++) {
+            tile.a[row - first] = op->bits == 32 ? (char *)(op->source + row * op->inputs) : codes_of(job, row);
+            prefetch_to_write(target_of(op, row, panel * PANEL), PANEL * sizeof(float) >> (op->epilogue == GATE));
+        }
         for (int strip = 0; strip < PANEL / STRIP; strip += TILE_STRIPS) {
             for (int k = 0; k < TILE_STRIPS; k++) tile.strips[k] = (strip + k) * strip_bytes;
             tile.sums = sums + strip * STRIP;

@@ -7,7 +7,7 @@ enum {
     STRIP = 16,        // Columns of a matrix that are stored together. See tile.h.
     PANEL = 4 * STRIP, // Outputs that one task of a product computes. Every width is a multiple of it.
     PAGE = STRIP,      // Cells in a page of the KV cache. A cell holds one token.
-    BLOCK = 16,        // Pages that attention takes in one step of its online softmax.
+    BLOCK = 256,       // Positions that attention takes in one step of its online softmax.
     MAX_HEAD = 256,    // Channels in a head.
 };
 
@@ -20,7 +20,7 @@ typedef struct {
     int64_t inputs, outputs;
     int64_t norm_width; // The unpadded width of an RMS norm, or 0 for none. Its weight is in `weights`.
     double norm_epsilon;
-    int64_t hadamard_block; // If not 0, the source is first transformed, in place, in blocks of this size.
+    int64_t hadamard_block; // If not 0, the source is first transformed in blocks of this size.
     int64_t bits;           // 32 (float), 8 or 4.
     const char *weights;
     const float *scales; // [outputs]
@@ -54,12 +54,20 @@ typedef struct {
     const void *arguments;
 } Op;
 
-// A token's ancestors, as a chain of runs, each of which lies in one page.
+// A token's ancestors, as a chain of runs, each of which lies in one page and one block.
 typedef struct {
     int32_t mask;   // The cells of its own run: itself, and the ancestors that lead up to it in its page.
     int32_t before; // The last cell of the run before, or -1.
     int32_t position;
 } Link;
+
+// What the rows of a pass see of one block of positions. Each page that any of them sees has a slot.
+typedef struct {
+    int64_t slots;    // A multiple of 64.
+    int32_t *pages;   // [slots]
+    uint16_t *masks;  // [rows][slots]: a bit for each cell that the row sees.
+    uint64_t *wanted; // [rows][slots / 64]: a bit for each of those masks that is not zero.
+} Block;
 
 typedef struct {
     int64_t rows, logit_count;
@@ -72,16 +80,19 @@ typedef struct {
     // Working memory.
     char *codes;           // Enough for any operation's source.
     float *row_scales;     // [rows]
+    int32_t *cursors;      // [rows]
     int32_t *slot_of_page; // [all pages]: -1 between passes.
-    int32_t *pages;        // [slots]: the pages that any row sees.
-    uint16_t *masks;       // [rows][slots]: the cells that a row sees of each.
-    int64_t slots;         // A multiple of BLOCK.
+    Block *blocks;         // The latest positions first.
+    int64_t block_count;
+    int32_t *pages; // The blocks' arrays lie in these three, one after another.
+    uint16_t *masks;
+    uint64_t *wanted;
 } Pass;
 
 typedef struct Pool Pool;
 typedef void Kernels(Pool *pool, const Op *ops, int64_t count, Pass *pass);
 
-// Fills in `pages`, `masks` and `slots`.
+// Fills in the blocks.
 void find_visible_cells(Pass *pass);
 
 #define PUBLIC __attribute__((visibility("default")))

@@ -32,22 +32,27 @@ INLINE void multiply_fixed(Tile *tile, int bits, int rows) {
     Ints sums[TILE_ROWS][TILE_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) sums[row][v] = (Ints){0};
+    const char *a[TILE_ROWS];
+    ptrdiff_t strips[TILE_STRIPS];
+    UNROLLED for (int row = 0; row < rows; row++) a[row] = tile->a[row];
+    UNROLLED for (int k = 0; k < TILE_STRIPS; k++) strips[k] = tile->strips[k];
     const int64_t ahead_bytes = tile->ahead_bytes;
     uintptr_t ahead = tile->ahead;
     for (int64_t piece = 0, at = 0; piece < tile->piece_count; piece++) {
         const char *line = tile->pieces[piece];
         for (int64_t end = at + 4 * tile->steps; at < end; at += 8, ahead += ahead_bytes) {
-            _Pragma("GCC unroll 1") for (int64_t offset = 0; offset < ahead_bytes; offset += LINE_BYTES)
+            __builtin_prefetch((const void *)ahead, 0, 2);
+            _Pragma("GCC unroll 1") for (int64_t offset = LINE_BYTES; offset < ahead_bytes; offset += LINE_BYTES)
                 __builtin_prefetch((const void *)(ahead + offset), 0, 2);
             UNROLLED for (int half = 0; half < 2; half++) {
                 Ints b[TILE_VECTORS];
                 UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-                    b[v] = AT(Ints, line + tile->strips[v / STRIP_VECTORS] + v % STRIP_VECTORS * sizeof(Ints));
+                    b[v] = AT(Ints, line + strips[v / STRIP_VECTORS] + v % STRIP_VECTORS * sizeof(Ints));
                     if (bits == 4) b[v] = levels_of(b[v], half);
                 }
                 UNROLLED for (int row = 0; row < rows; row++) {
                     int32_t lane;
-                    memcpy(&lane, tile->a[row] + at + 4 * half, 4);
+                    memcpy(&lane, a[row] + at + 4 * half, 4);
                     UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
                         sums[row][v] = multiply_add(bits, sums[row][v], lane + (Ints){0}, b[v]);
                 }

@@ -24,6 +24,11 @@ INLINE Bytes to_bytes(Floats x, int offset) { return __builtin_convertvector((Bi
 // A row of zeros has a scale of zero, and its codes are zeros too.
 INLINE float inverse(float scale) { return scale > 1e-30f ? 1 / scale : 0; }
 
+// Claims memory that another core may have written last, so that storing to it will not stall.
+INLINE void prefetch_to_write(const void *start, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char *)start + at, 1);
+}
+
 INLINE Ints lane_numbers(void) {
     Ints numbers = {0};
     UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
@@ -74,21 +79,34 @@ INLINE Extent extent_of(const float *row, int64_t width) {
     return (Extent){largest_lane(peak) + 0 * total, total}; // A maximum can lose a NaN, which a sum keeps.
 }
 
+// The Walsh-Hadamard transform of 2 ** `stages` vectors, which lie `distance` apart.
+INLINE void butterflies(float *row, int64_t width, int64_t distance, int stages) {
+    for (float *group = row; group < row + width; group += distance << stages)
+        for (float *at = group; at < group + distance; at += LANES) {
+            Floats x[8];
+            UNROLLED for (int n = 0; n < 1 << stages; n++) x[n] = AT(Floats, at + n * distance);
+            UNROLLED for (int stage = 0; stage < stages; stage++)
+                UNROLLED for (int n = 0; n < 1 << stages; n++)
+                    if (n >> stage & 1) {
+                        Floats a = x[n ^ 1 << stage], b = x[n];
+                        x[n ^ 1 << stage] = a + b, x[n] = a - b;
+                    }
+            UNROLLED for (int n = 0; n < 1 << stages; n++) AT(Floats, at + n * distance) = x[n];
+        }
+}
+
 // The Walsh-Hadamard transform of each `block` channels, not normalised. `block` is a power of two, from LANES.
-static void hadamard(float *row, int64_t width, int64_t block) {
+static void hadamard(const float *source, float *target, int64_t width, int64_t block) {
     for (int64_t at = 0; at < width; at += LANES) {
-        Floats x = AT(Floats, row + at);
+        Floats x = AT(Floats, source + at);
         UNROLLED for (int bit = 0; bit < __builtin_ctz(LANES); bit++)
             x = swapped(x, 1 << bit) + x * choose((lane_numbers() & 1 << bit) != 0, splat(-1), splat(1));
-        AT(Floats, row + at) = x;
+        AT(Floats, target + at) = x;
     }
-    for (int64_t distance = LANES; distance < block; distance *= 2)
-        for (float *pair = row; pair < row + width; pair += 2 * distance)
-            for (int64_t at = 0; at < distance; at += LANES) {
-                Floats a = AT(Floats, pair + at), b = AT(Floats, pair + distance + at);
-                AT(Floats, pair + at) = a + b;
-                AT(Floats, pair + distance + at) = a - b;
-            }
+    int64_t distance = LANES;
+    for (; 8 * distance <= block; distance *= 8) butterflies(target, width, distance, 3);
+    if (4 * distance == block) butterflies(target, width, distance, 2);
+    if (2 * distance == block) butterflies(target, width, distance, 1);
 }
 
 // What a 4-bit code stands for, in weights and in the cache: the 16 levels that best fit a normal
