@@ -12,6 +12,11 @@ from tests.helpers import SMALL_MODEL, Spy, backend_of, computed, ids_of, read_a
 # name: (model, quantize, kv_cache, tolerance in logits). docs/models.md states the tolerances.
 BACKENDS = {
     "random": ("test:random", None, None, 0),
+    "native-float": ("llama-biased", "none", "f32", 1e-3),
+    "native-window": ("mistral", "int8", "f16", 0),
+    "native-q8": ("qwen2", "none", "q8", 0),
+    "native-q4": ("qwen3", "int4", "q4", 0),
+    "native-smol": (SMALL_MODEL, "int8", "auto", 0),
     "onnx-float": ("llama", "none", "f32", 1e-3),
     "onnx-window": ("mistral", "none", "f32", 1e-3),
     "onnx-f16": ("qwen3", "none", "f16", 0.05),
@@ -106,6 +111,10 @@ def test_a_token_sees_its_ancestors_and_nothing_else(backend, tolerance):
     backend.drop(list(paths)[1:])
     for ids, logits in checks:
         assert np.abs(read_all(backend, ids)[-1] - logits).max() <= tolerance
+
+
+def test_only_a_backend_that_needs_no_tolerance_claims_batch_invariance(backend, tolerance):
+    assert not (backend.limits.batch_invariant and tolerance)
 
 
 def test_logits_come_for_the_chosen_rows_and_ids(backend, tolerance):

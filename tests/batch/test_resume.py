@@ -103,7 +103,7 @@ def test_only_failures_are_retried_and_they_may_be_mended_first(batch):
         (lambda _: IN.write_text(IN.read_text()[:-1] + '{"text": "a"}'), "", "run together"),
         (lambda _: JOURNAL.unlink(), "", "no run file"),
         (lambda _: JOURNAL.write_text("notes"), "", "not a run file"),
-        (lambda _: JOURNAL.write_text('{"format": "handrail-batch", "version": 2}'), "", "version 2"),
+        (lambda _: JOURNAL.write_text('{"format": "handrail-batch", "version": 3}'), "", "version 3"),
         (lambda _: OUT.write_text("mine"), "", "line 1 of out.jsonl"),
         (lambda _: OUT.write_text(OUT.read_text().replace("c2", "x")), "", "line 2 of out.jsonl"),
     ],

@@ -66,6 +66,12 @@ def prepare(model: ModelName, **options: Unpack[LoadOptions]) -> str | None:
     return str(folder) if folder else None
 
 
+def default_backend(model: ModelName, **options: Unpack[LoadOptions]) -> str:
+    """The backend that `load` would take. It reads no weights."""
+    given = _checked(model)
+    return loader_for(given, _configure(given, options)[0], lambda *_: None).backend
+
+
 def load_prompter(model: ModelName, **options: Unpack[LoadOptions]) -> Prompter:
     """The model's way of reading prompts, without loading its weights."""
     given = _checked(model)

@@ -60,6 +60,8 @@ class Limits:
     pass_cost_tokens: int = 8
     #: Leaves in the forest. Beyond them, cached prompts that no request uses are dropped.
     branches: int = sys.maxsize
+    #: Whether a token's logits are the same, bit for bit, whatever shares its pass and whatever was cached.
+    batch_invariant: bool = False
 
 
 class Backend(Protocol):

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from handrail.errors import InputError
 
-FORMAT, VERSION = "handrail-batch", 1
+FORMAT, VERSION = "handrail-batch", 2
 
 Entry = dict[str, Any]
 
@@ -26,18 +26,22 @@ class Journal:
         self.crashes: Counter[str] = Counter()
         #: The digests of the tables that were written.
         self.tables: set[str] = set()
+        #: The backend on which the run began, if known. `fingerprint` reads it.
+        self.backend: str | None = None
         self._file: BinaryIO | None = None
 
     def fingerprint(self) -> dict[str, Any]:
         with self.path.open("rb") as file:
             header = _entry(file.readline(1 << 20))
-        if header.get("format") == FORMAT and header.get("version") != VERSION:
+        if header.get("format") == FORMAT and header.get("version") not in (1, VERSION):
             raise InputError(
-                f"{self.path} has format version {header.get('version')}, and this Handrail reads {VERSION}. "
-                "Upgrade Handrail, or choose another output."
+                f"{self.path} has format version {header.get('version')}, and this Handrail reads up to "
+                f"{VERSION}. Upgrade Handrail, or choose another output."
             )
         if header.get("format") != FORMAT or not isinstance(found := header.get("fingerprint"), dict):
             raise InputError(f"{self.path} is not a run file. Choose another output, or pass --overwrite.")
+        # Version 1 named no backend. Wherever it could run, onnx was the default.
+        self.backend = "onnx" if header["version"] == 1 else header.get("backend")
         return found
 
     def rows(self) -> Iterator[Entry]:
@@ -64,7 +68,8 @@ class Journal:
 
     def rewrite(self, fingerprint: Mapping[str, Any], rows: Iterable[Entry]) -> None:
         with replacing(self.path) as file:
-            file.write(_line({"format": FORMAT, "version": VERSION, "fingerprint": fingerprint}))
+            header = {"format": FORMAT, "version": VERSION, "fingerprint": fingerprint}
+            file.write(_line(header | {"backend": self.backend}))
             file.writelines(map(_line, rows))
             file.writelines(_line({"begun": key}) for key in self.crashes.elements())
             file.writelines(_line({"table": table}) for table in sorted(self.tables))

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from handrail.batch import files
 from handrail.batch.inputs.formats import read_records
 from handrail.batch.inputs.source import Source
+from handrail.batch.overlap import RECORDS_AT_ONCE, answer_in_order
 from handrail.batch.record_index import RecordIndex
 from handrail.batch.records import Outcome, Record
 from handrail.batch.store import FileOutput
@@ -24,7 +25,7 @@ from handrail.wire.rows import json_line
 
 Outcomes: TypeAlias = Generator[tuple[Record, Outcome], None, None]
 #: Answers each record once, in any order.
-Executor: TypeAlias = Callable[[Iterator[Record]], Outcomes]
+Executor: TypeAlias = Callable[[Task, Iterator[Record]], Outcomes]
 
 _DUPLICATES_SHOWN = 10
 
@@ -33,12 +34,16 @@ class PipeOutput:
     """An output that cannot be resumed, such as a pipe."""
 
     is_table = False
+    backend: str | None = None
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
 
     def earlier_rows(self) -> Iterable[tuple[str, str, Outcome]]:
         return ()
+
+    def has_crashed(self, record: Record) -> bool:
+        return False
 
     def attempt(self, record: Record) -> AbstractContextManager[int]:
         return nullcontext(0)
@@ -102,20 +107,20 @@ class Run:
         with closing(records):
             pending = (record for record in records if not (resumed and self._index.claim(record)))
             if (first := next(pending, None)) is not None:
-                execute = executor or self._answer_locally
-                with closing(execute(itertools.chain([first], pending))) as answered:
+                execute, task = executor or self._answer_locally, self._task.resumed_on(self._output.backend)
+                with closing(execute(task, itertools.chain([first], pending))) as answered:
                     for record, outcome in answered:
                         self._output.add(record, outcome)
                         self.summary.add(outcome)
                         yield record, outcome
         self._output.finish()
 
-    def _answer_locally(self, records: Iterator[Record]) -> Outcomes:
-        with closing(Worker(self._task)) as worker:
-            for record in records:
-                with self._output.attempt(record) as crashes:
-                    outcome = worker.answer(record, crashes)
-                yield record, outcome
+    def _answer_locally(self, task: Task, records: Iterator[Record]) -> Outcomes:
+        # Whoever writes to a pipe may wait for each row before sending the next record.
+        at_once = 1 if self.total is None else RECORDS_AT_ONCE
+        with closing(Worker(task)) as worker:
+            self._output.backend = self._output.backend or worker.backend
+            yield from answer_in_order(worker, records, self._output, at_once)
 
     def _first_reading(self) -> Generator[Record, None, None]:
         record, task = None, self._task

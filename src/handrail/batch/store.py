@@ -52,6 +52,8 @@ class FileOutput:
         self._rows: BinaryIO | None = None
         #: The fingerprint of the run that is being resumed, if any.
         self._before: dict[str, Any] | None = None
+        #: The backend on which that run began. For a new run, the caller may set it before the first row.
+        self.backend: str | None = None
         self._whole_bytes, self._rewrites_rows = 0, False
 
     @property
@@ -91,7 +93,7 @@ class FileOutput:
             hint = " With --retry-errors that may change." * (set(refused) <= set(RETRY_MAY_CHANGE))
             hint += " --thresholds and --pick turn that on." * (refused == ["confidence"])
             raise InputError(f"Cannot resume {self.name}: this run differs in {names}.{hint} {_REMEDY}")
-        self._before = before
+        self._before, self.backend = before, self._journal.backend
         for entry, line in self.rows():
             self._whole_bytes += len(line)
             if self._retry and entry["failed"]:
@@ -107,6 +109,9 @@ class FileOutput:
             if not self._rows_path.exists():
                 raise InputError(f"Cannot resume {self.name}: {self._rows_path.name} is gone. {_REMEDY}")
 
+    def has_crashed(self, record: Record) -> bool:
+        return bool(self._journal.crashes[record.key])
+
     @contextmanager
     def attempt(self, record: Record) -> Iterator[int]:
         """Yields the record's earlier crashes. Only a crash leaves an attempt open in the journal."""
@@ -115,7 +120,7 @@ class FileOutput:
         self._journal.add({"begun": key}, durable=False)
         try:
             yield self._journal.crashes.pop(key, 0)
-        except (KeyboardInterrupt, OSError):
+        except (KeyboardInterrupt, OSError, GeneratorExit):
             with suppress(OSError):
                 self._journal.add({"interrupted": key})
             raise
@@ -140,7 +145,7 @@ class FileOutput:
         """Open the rows for appending. A crash at any step leaves files that can be resumed."""
         if self._rows is not None:
             return self._rows
-        now = self._fingerprint()
+        now, self._journal.backend = self._fingerprint(), self.backend
         if self._before is not None and self._rewrites_rows:
             # The journal first lists each row in both forms, so that it fits the old file and the new.
             forms = ((entry, digest(self._marked(line))) for entry, line in self.rows())

@@ -1,11 +1,11 @@
-"""One engine, answering one record at a time."""
+"""One engine, answering records."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from handrail.api import loading
-from handrail.api.ask import Ask
+from handrail.api.ask import Ask, params_of
 from handrail.api.model import client_of
 from handrail.api.results import refusal
 from handrail.batch.fields import Fields
@@ -34,6 +34,12 @@ class Task:
     system: str | None = None
     trim: Trim | None = None
 
+    def resumed_on(self, backend: str | None) -> "Task":
+        """A run that began on `onnx` stays on it, even where `native` is now the default."""
+        if backend != "onnx" or loading.default_backend(self.model, **self.load_options) != "native":
+            return self
+        return replace(self, load_options={**self.load_options, "backend": backend})
+
     def check_questions(self) -> list[Question]:
         """A question that would fail for every record stops the run before it starts."""
         questions = parse_questions(self.questions, self.options, self.system)
@@ -60,8 +66,30 @@ class Worker:
         self._task = task
         self._model = loading.load(task.model, **task.load_options)
 
+    @property
+    def backend(self) -> str:
+        return self._model.backend
+
     def close(self) -> None:
         self._model.close()
+
+    def can_overlap(self, record: Record) -> bool:
+        """Whether other records beside it leave its answers as they are. A timeout would count their time."""
+        client = client_of(self._model)
+        if record.fault or client.closed or not client.limits.batch_invariant:
+            return False
+        try:
+            if record.is_request:
+                return not record.data["body"].get("timeout")
+            asks = (question.ask for question in self._task.questions_for(record))
+            return not any(isinstance(ask, Ask) and params_of(ask).timeout for ask in asks)
+        except Exception:  # Answering it alone gives it a row that says why.
+            return False
+
+    def try_answer(self, record: Record) -> Outcome | None:
+        """Several threads may call it. None if the engine broke, which may be another record's doing."""
+        outcome = self._answer_safely(record, record.fault)
+        return None if outcome.failed and client_of(self._model).closed else outcome
 
     def answer(self, record: Record, crashes: int = 0) -> Outcome:
         """`crashes` is how often a process ended while it worked on this record."""
@@ -70,6 +98,9 @@ class Worker:
             fault = f"The process died {crashes} times on this record, perhaps for lack of memory."
         if client_of(self._model).closed:  # The last record broke the engine, and its row says so.
             self._model = loading.load(self._task.model, **self._task.load_options)
+        return self._answer_safely(record, fault)
+
+    def _answer_safely(self, record: Record, fault: str | None) -> Outcome:
         try:
             return self._answer(record, fault)
         except Exception as error:  # Its message may quote the text.

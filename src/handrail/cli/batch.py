@@ -21,7 +21,6 @@ from handrail.batch.review import MarkedPipe, Marker, changed_since, unmark
 from handrail.batch.run import Executor, PipeOutput, Run
 from handrail.batch.store import FileOutput
 from handrail.batch.thresholds import Thresholds
-from handrail.batch.worker import Task
 from handrail.cli import output
 from handrail.cli.inputs import (
     Encoding,
@@ -102,7 +101,7 @@ def batch(
     labelled_keys = _labelled_keys(inputs, labelled or (), gold_encoding)
     marker, mismatch = (None, None) if thresholds is None else _marker(thresholds, inputs)
     mark = marker.mark if marker else unmark
-    executor = _executor(task, ray, workers)
+    executor = _executor(ray, workers)
     with ExitStack() as stack:
         target: FileOutput | PipeOutput
         if _is_stream(out):
@@ -204,11 +203,11 @@ def _is_stream(out: str) -> bool:
     return named or is_device(Path(out))
 
 
-def _executor(task: Task, address: str | None, workers: int | None) -> Executor | None:
+def _executor(address: str | None, workers: int | None) -> Executor | None:
     if address is None:
         if workers is not None:
             raise InputError("--workers needs --ray. For this machine alone, give --ray local.")
         return None
     from handrail.ray.pool import answer_on_ray
 
-    return partial(answer_on_ray, task, address, workers or 1, note)
+    return lambda task, records: answer_on_ray(task, address, workers or 1, note, records)

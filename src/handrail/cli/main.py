@@ -1,40 +1,27 @@
 """The commands, and the one place where errors become a line and an exit status."""
 
+import importlib
 import io
 import logging
 import os
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from handrail import __version__
 from handrail.cli import output
-from handrail.cli.ask import ask, demo
-from handrail.cli.batch import batch
-from handrail.cli.check import check
-from handrail.cli.eval import evaluate
-from handrail.cli.generate import generate
-from handrail.cli.options import ModelFlags, with_flags
-from handrail.cli.serve import serve
-from handrail.cli.tokenize import tokenize
-from handrail.cli.tune import tune
+from handrail.cli.options import with_flags
 from handrail.errors import HandrailError, InputError, ModelError
 
 _INTERRUPTED = 130
-
-
-def prepare(
-    *,
-    name: Annotated[
-        str | None, typer.Argument(help="The model, in place of --model.", metavar="[MODEL]")
-    ] = None,
-    model: ModelFlags,
-) -> None:
-    """Download and build a model ahead of time, and print the build's folder."""
-    if folder := (replace(model, model=name) if name else model).prepare():
-        output.print_text(folder)
+#: Each command's module and function, in the order of --help.
+_COMMANDS = {
+    "demo": ("ask", "demo"),
+    **{name: (name, name) for name in ("ask", "generate", "batch")},
+    "eval": ("eval", "evaluate"),
+    **{name: (name, name) for name in ("tune", "serve", "tokenize", "check", "prepare")},
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,18 +38,22 @@ def _root(
     """Fast, typed, counted answers from local language models."""
 
 
-def build_app() -> typer.Typer:
+def build_app(wanted: str | None = None) -> typer.Typer:
+    """If `wanted` is a command, the others are left out, since importing them slows the start."""
     # Typer's own tracebacks would print local variables, and with them transcripts.
     app = typer.Typer(callback=_root, add_completion=False, pretty_exceptions_enable=False)
-    for command in (demo, ask, generate, batch, evaluate, tune, serve, tokenize, check, prepare):
-        app.command("eval" if command is evaluate else None)(with_flags(command))
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        module, function = _COMMANDS[name]
+        app.command(name)(with_flags(getattr(importlib.import_module(f"handrail.cli.{module}"), function)))
     return app
 
 
 def run(arguments: list[str]) -> int:
     """0: done. 1: an answer failed. 2: the input or the model is unusable. 130: interrupted."""
     try:
-        status = build_app()(arguments or ["--help"], prog_name="handrail", standalone_mode=False)
+        status = build_app(*arguments[:1])(
+            arguments or ["--help"], prog_name="handrail", standalone_mode=False
+        )
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED

@@ -18,7 +18,6 @@ from handrail.constraints.patterns.parse import parse
 from handrail.constraints.patterns.spelling import PLAIN
 from handrail.constraints.patterns.tree import Tree
 from handrail.constraints.position import Lock, Position
-from handrail.constraints.python_types import PythonType
 from handrail.constraints.schemas.documents import MAX_SCHEMA_BYTES, Documents, fault
 from handrail.constraints.schemas.grammar import lark_for, lark_literal
 from handrail.constraints.schemas.schema import Schema
@@ -130,7 +129,11 @@ def compile(constraint: Any, *, documents: Mapping[str, Any] | None = None) -> C
         return Constraint(_text_form(constraint), str)
     if documents is not None and not isinstance(documents, Mapping):
         raise ConstraintError("`documents` maps each URI to its schema.")
-    kind = None if isinstance(constraint, dict | bool) else PythonType(constraint)
+    kind = None
+    if not isinstance(constraint, dict | bool):
+        from handrail.constraints.python_types import PythonType  # Pydantic is slow to load.
+
+        kind = PythonType(constraint)
     copied = Documents(kind.schema if kind else constraint, documents or {})
     compiled = _schema(_SchemaKey(json.dumps([copied.root, copied.others]), copied))
     assert compiled.schema is not None

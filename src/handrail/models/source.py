@@ -90,7 +90,7 @@ class ModelSource:
         return sorted(set(shards.values()))
 
     def _find_snapshot(self, revision: str | None, refresh: bool) -> None:
-        from huggingface_hub import snapshot_download, try_to_load_from_cache
+        from huggingface_hub import try_to_load_from_cache
 
         try:
             cached = try_to_load_from_cache(self.name, "config.json", revision=revision)
@@ -101,6 +101,8 @@ class ModelSource:
             needed = ["tokenizer.json", "tokenizer_config.json", *self._weight_names()]
             if all((self.folder / name).is_file() for name in needed):
                 return
+        from huggingface_hub import snapshot_download  # Slow to load, so only when it is needed.
+
         # A snapshot goes by the repository's listing. Mirrors differ in how they report one absent file.
         with hub_errors(self.name, "the files", revision):
             self.folder = Path(

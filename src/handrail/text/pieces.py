@@ -1,5 +1,6 @@
 """The bytes behind the token names of a tokenizer.json."""
 
+import codecs
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,18 +17,27 @@ def byte_alphabet() -> list[str]:
     return [chr(byte if byte in printable else next(spare)) for byte in range(256)]
 
 
+_BYTE_OF = {ord(char): byte for byte, char in enumerate(byte_alphabet())}
+
+
 def piece_decoder(spec: Mapping[str, Any]) -> Callable[[str], bytes]:
     """The function from a token's name to its bytes, for the tokenizer that `spec` describes."""
     kinds = _kinds(spec.get("decoder")) or _kinds(spec.get("pre_tokenizer"))
     if "ByteLevel" in kinds:
-        table = {char: bytes([byte]) for byte, char in enumerate(byte_alphabet())}
-        return lambda name: b"".join([table.get(char) or char.encode() for char in name])
+        return _byte_level_bytes
     if kinds & {"ByteFallback", "Metaspace"}:
         return _sentencepiece_bytes
     raise ModelError(
         "This model's tokenizer is neither byte-level BPE nor SentencePiece, so the bytes of its tokens "
         "are unknown. Use the tokenizer.json that the model was published with."
     )
+
+
+def _byte_level_bytes(name: str) -> bytes:
+    try:
+        return codecs.charmap_encode(name, "strict", _BYTE_OF)[0]
+    except UnicodeEncodeError:  # A character outside the alphabet stands for itself.
+        return b"".join(bytes([_BYTE_OF[ord(c)]]) if ord(c) in _BYTE_OF else c.encode() for c in name)
 
 
 def _sentencepiece_bytes(name: str) -> bytes:

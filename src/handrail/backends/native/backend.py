@@ -91,8 +91,13 @@ class NativeLoader(ConvertingLoader):
             estimate, self._quantize, choices, context_tokens, resources.memory_limit_bytes()
         )
         bundles = self._bundles(kv_cache)
-        # Nobody pays for another's cells, so requests are batched whatever they hold.
-        limits = Limits(context_tokens, min(context_tokens, model.positions), PASS_TOKENS, sys.maxsize)
+        limits = Limits(
+            context_tokens,
+            min(context_tokens, model.positions),
+            PASS_TOKENS,
+            max_foreign_tokens=sys.maxsize,  # Nobody pays for another's cells.
+            batch_invariant=kv_cache != "f32",  # Sums of floats depend on their order.
+        )
         logging.getLogger("handrail").info("The kernels use %s.", self._instruction_set)
         self._progress("Loading", 0, 1)
         try:

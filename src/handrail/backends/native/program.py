@@ -72,6 +72,8 @@ class Program:
     def prepare(self, batch: ForwardBatch, cells: list[int]) -> Floats:
         """Set up a pass, and return the array that running it will fill with logits."""
         rows, wanted, buffers = len(batch), len(batch.logit_rows), self._buffers
+        if len(batch.tokens) != rows:
+            raise ValueError("A pass needs one token for each key.")
         if wanted and not 0 <= min(batch.logit_rows) <= max(batch.logit_rows) < rows:
             raise ValueError("A logit row is not in the pass.")
         stream, hidden = self._values[Value.STREAM][:rows], self._model.hidden

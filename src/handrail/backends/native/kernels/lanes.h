@@ -14,7 +14,9 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#ifndef UNROLLED // The sanitisers would take minutes over unrolled code.
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 // Any address may be read or written as one of these.
 #define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
 

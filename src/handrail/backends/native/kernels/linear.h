@@ -61,9 +61,10 @@ INLINE void finish_row(const Linear *op, const int32_t *sums, int64_t row, int64
         UNROLLED for (int v = 0; v < VECTORS / 2; v++) AT(Floats, target + v * LANES) = silu(y[v]) * y[VECTORS / 2 + v];
         return;
     }
-    const bool adds = op->epilogue == ADD;
-    UNROLLED for (int v = 0; v < VECTORS; v++)
-        AT(Floats, target + v * LANES) = adds ? AT(Floats, target + v * LANES) + y[v] : y[v];
+    if (op->epilogue == ADD) {
+        UNROLLED for (int v = 0; v < VECTORS; v++) y[v] += AT(Floats, target + v * LANES);
+    }
+    UNROLLED for (int v = 0; v < VECTORS; v++) AT(Floats, target + v * LANES) = y[v];
 }
 
 // A panel's weights stay in the L2 cache while all rows go by, and meanwhile the next panel is fetched.
