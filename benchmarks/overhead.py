@@ -1,4 +1,4 @@
-"""The share of the call workload that is spent outside the runtime."""
+"""The share of the call workload that is spent outside the kernels."""
 
 import argparse
 import time
@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import onnxruntime
-
 import handrail
 from benchmarks.workload import MODEL, read_calls
 from handrail.api import input_processor
+from handrail.backends.native.library import Kernels
 from handrail.constraints.matcher import Matcher
 from handrail.engine import loop
 from handrail.engine.request import Request
@@ -39,7 +38,7 @@ def main() -> None:
     steps = [(input_processor, "guide_for"), (Request, "fast_forward"), (loop, "advance")]
     masks = [(Matcher, name) for name in ("__init__", "allows", "mask", "forced", "consume")]
     for name, places in (
-        ("forward", [(onnxruntime.InferenceSession, "run_with_iobinding")]),
+        ("forward", [(Kernels, "run")]),
         ("steps", steps),
         ("masks", masks),
     ):
@@ -50,7 +49,7 @@ def main() -> None:
         for call in read_calls(args.calls, args.count):
             call.answer(model)
         total = time.perf_counter_ns() - started
-    print(f"in the runtime: {spent['forward'] / total:.1%}")
+    print(f"in the kernels: {spent['forward'] / total:.1%}")
     print(f"llguidance's masks: {spent['masks'] / total:.1%}")
     print(f"closing, guards and drawing: {(spent['steps'] - spent['masks']) / total:.1%}")
 

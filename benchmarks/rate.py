@@ -11,8 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.engines.ours import read_plainly
 from benchmarks.engines.protocol import Question
-from benchmarks.workload import MODEL, processor
-from handrail.backends.onnx.backend import OnnxLoader
+from benchmarks.workload import MODEL, bare_backend, setup
 from handrail.backends.resources import usable_threads
 from handrail.models.architecture import Architecture
 from handrail.models.source import ModelSource
@@ -30,7 +29,7 @@ def best_seconds(work: Callable[[], object], tries: int) -> float:
 
 
 def matrix_rate(threads: int) -> float:
-    """Operations a second in one large product of bytes, with nothing else to do."""
+    """Operations a second in one large product of bytes on ONNX Runtime, with nothing else to do."""
     shape = _SIDE, _SIDE
     graph = helper.make_graph(
         [helper.make_node("MatMulInteger", ["x", "w"], ["y"])],
@@ -53,8 +52,8 @@ def main() -> None:
     args = parser.parse_args()
     source, threads = ModelSource(args.model), usable_threads()
     shape, peak = Architecture.from_config(source.config()), matrix_rate(threads)
-    print(f"{processor()}: {peak / 1e9:.0f} billion operations a second")
-    backend = OnnxLoader(source, "int8", threads, lambda *_: None).load("f32", _PROMPT_TOKENS)
+    print(f"{setup()}: {peak / 1e9:.0f} billion operations a second")
+    backend = bare_backend(args.model)
     prompt = [Question(list(range(_PROMPT_TOKENS)), None)]
     for size in args.sizes:
         rate = _PROMPT_TOKENS / best_seconds(partial(read_plainly, backend, prompt, size), 3)

@@ -9,7 +9,7 @@ import numpy as np
 
 import handrail
 from benchmarks.workload import MODEL
-from handrail.backends.onnx.backend import OnnxBackend
+from handrail.backends.native.backend import NativeBackend
 
 PROMPT = "Write a long story about a lighthouse."
 OPTIONS: dict[str, Any] = {
@@ -24,7 +24,7 @@ OPTIONS: dict[str, Any] = {
 
 def share_outside_passes(model: handrail.Model, seed: int) -> tuple[float, handrail.Result[str]]:
     """All the wall-clock time that is not a forward pass: planning and streaming are in it too."""
-    forward, inside = OnnxBackend.forward, 0.0
+    forward, inside = NativeBackend.forward, 0.0
 
     def timed(*arguments: Any) -> Any:
         nonlocal inside
@@ -33,7 +33,7 @@ def share_outside_passes(model: handrail.Model, seed: int) -> tuple[float, handr
         inside += time.perf_counter() - started
         return logits
 
-    with patch.object(OnnxBackend, "forward", timed):
+    with patch.object(NativeBackend, "forward", timed):
         started = time.perf_counter()
         with model.stream(PROMPT, seed=seed, **OPTIONS) as stream:
             list(stream)

@@ -18,9 +18,10 @@ def main() -> None:
     parser.add_argument("calls", type=Path)
     parser.add_argument("--count", type=int, default=3, help="Calls before memory is first read")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--backend")
     args = parser.parse_args()
     calls, peaks = read_calls(args.calls, 10 * args.count), []
-    with handrail.load(args.model) as model:
+    with handrail.load(args.model, backend=args.backend) as model:
         for number, call in enumerate(calls, 1):
             call.answer(model)
             if number in (args.count, len(calls)):
@@ -31,7 +32,7 @@ def main() -> None:
     for copies in (1, 10):
         # Numbered, so that no copy is answered from the cache.
         questions = [q | {"prompt": f"{n}. {q['prompt']}"} for n in range(copies) for q in calls[0].questions]
-        with handrail.load(args.model) as model:
+        with handrail.load(args.model, backend=args.backend) as model:
             model.ask("Hello.", bool)
             started = time.perf_counter()
             ledgers = [result.usage for result in Call(calls[0].transcript, questions).answer(model)]

@@ -17,6 +17,8 @@ class Engine:
     setting: str = ""
     #: If there are any, it runs in an environment of its own.
     requirements: tuple[str, ...] = ()
+    #: The GGUF file's, if it reads one.
+    quantisation: str = "Q8_0"
 
 
 ENGINES = {
@@ -24,8 +26,13 @@ ENGINES = {
     "floor": Engine("ours", "floor=192"),
     "handrail-parallel-fields": Engine("ours", "parallel_fields=true"),
     "handrail-draft": Engine("ours", 'draft="HuggingFaceTB/SmolLM2-135M-Instruct"'),
-    **{f"handrail-{kind}": Engine("ours", f'kv_cache="{kind}"') for kind in ("f16", "q8", "q4")},
-    **{f"handrail-{name}": Engine("ours", f'backend="{name}"') for name in ("llamacpp", "transformers")},
+    **{f"handrail-{kind}": Engine("ours", f'kv_cache="{kind}"') for kind in ("f32", "q8", "q4")},
+    "handrail-int4": Engine("ours", 'quantize="int4"'),
+    "llama-one-slot-Q4_K_M": Engine("llama_server", "one-slot", quantisation="Q4_K_M"),
+    **{
+        f"handrail-{name}": Engine("ours", f'backend="{name}"')
+        for name in ("onnx", "llamacpp", "transformers")
+    },
     "openvino": Engine("openvino", "", ("openvino-genai",)),
     **{f"llama-{setting}": Engine("llama_server", setting) for setting in SETTINGS},
     **{
@@ -47,17 +54,18 @@ class Scenario:
 def scenarios(calls: list[Call], count: int) -> dict[str, Scenario]:
     """`calls` must hold four at least."""
     usual, copied = calls[:count], "llama-eight-slots-copied"
-    peers = ("handrail", "floor", "openvino", copied)
+    peers = ("handrail", "floor", "handrail-onnx", "openvino", copied)
     others = (f"{copied}-our-form", "transformers-outlines-int8", "handrail-parallel-fields")
     long = Call("\n\n".join(call.transcript for call in calls[:4]), calls[0].questions)
     alone = ("handrail", "openvino", "llama-one-slot")
     return {
-        "one-call": Scenario(usual, (*peers, *others, "handrail-parallel-fields")),
+        "one-call": Scenario(usual, (*peers, *others)),
         "batch": Scenario(usual, peers, together=True),
-        "long": Scenario([long], (*peers, "handrail-f16", "handrail-q8", "handrail-q4")),
+        "long": Scenario([long], (*peers, "handrail-q8", "handrail-q4")),
         "one-request": Scenario([Call(call.transcript, call.questions[:1]) for call in usual], alone),
         "free-stream": Scenario(
-            [Call(_PROSE, [{"prompt": "Tell the rest of this story.", "schema": None}])], alone
+            [Call(_PROSE, [{"prompt": "Tell the rest of this story.", "schema": None}])],
+            (*alone, "handrail-int4", "llama-one-slot-Q4_K_M"),
         ),
         "gguf": Scenario(usual, ("handrail-llamacpp", copied, "llama-one-slot")),
         "transformers": Scenario(

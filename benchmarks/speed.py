@@ -16,7 +16,7 @@ from benchmarks.engines.protocol import Question, Reply, Task
 from benchmarks.environments import environment
 from benchmarks.scenarios import ENGINES, Scenario, scenarios
 from benchmarks.scores import field_accuracy
-from benchmarks.workload import MAX_TOKENS, is_valid, processor, read_calls
+from benchmarks.workload import MAX_TOKENS, is_valid, read_calls, setup
 from handrail.api.loading import load_prompter
 from handrail.backends.resources import usable_threads
 
@@ -40,7 +40,7 @@ def run(name: str, scenario: Scenario, threads: int, folder: Path, ours: Run | N
         for call in scenario.calls
     ]
     reads_gguf = engine.module in ("llama_server", "openvino") or "llamacpp" in engine.setting
-    gguf = str(llama_build.gguf(folder, scenario.model)) if reads_gguf else ""
+    gguf = str(llama_build.gguf(folder, scenario.model, engine.quantisation)) if reads_gguf else ""
     task = Task(
         scenario.model, engine.setting, threads, MAX_TOKENS, calls, scenario.together, str(folder), gguf
     )
@@ -107,7 +107,7 @@ def main() -> None:
     args = parser.parse_args()
 
     known = scenarios(read_calls(args.calls, max(4, args.count)), args.count)
-    print(f"{args.threads} threads of {processor()}")
+    print(f"{args.threads} threads of {setup()}")
     for number, title in enumerate(args.scenarios or known):
         scenario = replace(known[title], model=args.model or known[title].model)
         names = scenario.engines if args.engines is None else [scenario.engines[0], *args.engines]

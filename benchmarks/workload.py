@@ -10,6 +10,10 @@ from typing import Any
 import jsonschema
 
 import handrail
+from handrail.backends.config import LoadConfig
+from handrail.backends.native.library import choose_instruction_set
+from handrail.backends.protocol import Backend
+from handrail.backends.registry import loader_for
 from handrail.text.prompts import Prompter, about
 
 SYSTEM = "You analyse support calls."
@@ -36,6 +40,16 @@ def read_calls(path: Path, count: int | None) -> list[Call]:
     with path.open(encoding="utf-8") as lines:
         records = [json.loads(line) for line in itertools.islice(lines, count)]
     return [Call(record["transcript"], record["questions"]) for record in records]
+
+
+def bare_backend(model: str, **options: Any) -> Backend:
+    """With no engine around it. The options are those of `load`."""
+    config = LoadConfig.of(options)
+    return loader_for(model, config, lambda *_: None).load(config.kv_cache, config.context_tokens)
+
+
+def setup() -> str:
+    return f"{processor()}, our kernels on {choose_instruction_set()}"
 
 
 def is_valid(text: str, schema: Any) -> bool:

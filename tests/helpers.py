@@ -24,10 +24,6 @@ LLAMA_8B = {
 }
 
 
-def onnx_backend(model, quantize="none", kv_cache="f32", context_tokens=2048):
-    return backend_of(model, kv_cache, context_tokens, backend="onnx", quantize=quantize, threads=2)
-
-
 def backend_of(model, kv_cache="f32", context_tokens=2048, **options):
     loader = loader_for(str(model), LoadConfig.of({"threads": 1, **options}), lambda *_: None)
     return loader.load(kv_cache, context_tokens)

@@ -1,4 +1,4 @@
-"""Build llama.cpp's server for this CPU, and a Q8_0 GGUF, from the source in llama-cpp-python's sdist."""
+"""Build llama.cpp's server for this CPU, and GGUF files, from the source in llama-cpp-python's sdist."""
 
 import re
 import subprocess
@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 from benchmarks.workload import processor
+from handrail.backends.resources import usable_threads
 from handrail.models.source import ModelSource
 
 VERSION = "0.3.38"
@@ -20,17 +21,21 @@ def server(folder: Path, threads: int) -> Path:
     if not program.exists():
         flags = [f"-D{flag}" for flag in ("CMAKE_BUILD_TYPE=Release", *_FLAGS)]
         _run("cmake", "-S", source(folder), "-B", build, *flags)
-        _run("cmake", "--build", build, "--target", "llama-server", f"-j{threads}")
+        _run("cmake", "--build", build, "--target", "llama-server", "llama-quantize", f"-j{threads}")
     return program
 
 
-def gguf(folder: Path, model: str) -> Path:
-    target = folder / f"{Path(model).name}-Q8_0.gguf"
+def gguf(folder: Path, model: str, quantisation: str = "Q8_0") -> Path:
+    target = folder / f"{Path(model).name}-{quantisation}.gguf"
     if not target.exists():
-        snapshot = ModelSource(model).weight_files()[0].parent
         partial = target.with_suffix(".partial")
-        converter = source(folder) / "convert_hf_to_gguf.py"
-        _run(sys.executable, converter, snapshot, "--outtype", "q8_0", "--outfile", partial)
+        if quantisation in ("Q8_0", "F16"):
+            snapshot = ModelSource(model).weight_files()[0].parent
+            converter = source(folder) / "convert_hf_to_gguf.py"
+            _run(sys.executable, converter, snapshot, "--outtype", quantisation.lower(), "--outfile", partial)
+        else:
+            quantize = server(folder, usable_threads()).with_name("llama-quantize")
+            _run(quantize, gguf(folder, model, "F16"), partial, quantisation)
         partial.rename(target)
     return target
 

@@ -9,12 +9,10 @@ from typing import Any
 import handrail
 from benchmarks.engines import llama_build
 from benchmarks.engines.protocol import Question, Reply, Task, report
+from benchmarks.workload import bare_backend
 from handrail.api.model import client_of
-from handrail.backends.onnx.backend import OnnxLoader
 from handrail.backends.protocol import NO_PARENT, Backend, ForwardBatch
 from handrail.engine.leases import Lease
-from handrail.models.source import ModelSource
-from handrail.types import DEFAULT_CONTEXT_TOKENS
 
 
 def answer(model: handrail.Model, task: Task, options: dict[str, Any]) -> list[Reply]:
@@ -65,14 +63,15 @@ def main() -> None:
         name: json.loads(value) for name, _, value in (each.partition("=") for each in task.setting.split())
     }
     if size := options.get("floor"):
-        loader = OnnxLoader(ModelSource(task.model), "int8", task.threads, lambda *_: None)
-        backend = loader.load("f32", DEFAULT_CONTEXT_TOKENS)
+        backend = bare_backend(task.model, threads=task.threads)
         read_plainly(backend, [Question([1] * size, None)], size)
         report(lambda: [reply for call in task.calls for reply in read_plainly(backend, call, size)])
         return
     if task.gguf:  # The very libraries that the server runs on.
         os.environ["LLAMA_CPP_LIB_PATH"] = str(llama_build.server(Path(task.folder), task.threads).parent)
-    loading = {name: options.pop(name) for name in ("kv_cache", "draft", "backend") if name in options}
+    loading = {
+        name: options.pop(name) for name in ("kv_cache", "quantize", "draft", "backend") if name in options
+    }
     with handrail.load(task.gguf or task.model, threads=task.threads, **loading) as model:
         model.ask("Hello.", bool)
         report(lambda: answer(model, task, options))

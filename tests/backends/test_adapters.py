@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:::peft.tuners.tuners_utils", "ig
 IDS = [*range(5, 45)]
 #: Backends leave out the logits of a padded vocabulary. Every tiny model has at least so many real ones.
 TOKENS = 400
-BACKENDS = ["onnx", "transformers"]
+BACKENDS = ["native", "onnx", "transformers"]
 BOTH_ENDS = ["embed_tokens", "lm_head", "v_proj"]
 HONOURED = {
     "the default targets": ("llama", {}),
@@ -59,7 +59,7 @@ REFUSED = {
 }
 
 
-def logits(model, backend="onnx", quantize="none", **options):
+def logits(model, backend="native", quantize="none", **options):
     return read_all(backend_of(model, backend=backend, quantize=quantize, **options), IDS)[:, :TOKENS]
 
 

@@ -158,9 +158,10 @@ def test_three_deaths_make_an_error_row_and_three_interruptions_do_not(batch, mo
     assert batch(f"{RUN} --retry-errors") == 0
 
 
-def test_a_run_stored_in_format_1_goes_on(batch):
-    """The sample is frozen: it holds two rows, a torn third, and three deaths on the fourth record."""
-    shutil.copytree(Path(__file__).parent / "format-1", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_goes_on(batch, version):
+    """The samples are frozen: each holds two rows, a torn third, and three deaths on the fourth record."""
+    shutil.copytree(Path(__file__).parent / f"format-{version}", ".", dirs_exist_ok=True)
     before = OUT.read_text().splitlines()[:2]
     assert batch(f"{RUN} --max-tokens 9 --system Hi") == 1
     assert OUT.read_text().splitlines()[:2] == before

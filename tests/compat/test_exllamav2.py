@@ -76,7 +76,7 @@ def job(generator, text, **options):
     return ExLlamaV2DynamicJob(ids, **{"max_new_tokens": 30, "gen_settings": GREEDY, **options})
 
 
-@pytest.mark.parametrize("backend", ["onnx", "llamacpp", "transformers"])
+@pytest.mark.parametrize("backend", ["native", "onnx", "llamacpp", "transformers"])
 def test_questions_about_a_call_parse_and_are_counted(request, folder, backend):
     config = ExLlamaV2Config(
         str(request.getfixturevalue("gguf")("smol").parent if backend == "llamacpp" else folder)

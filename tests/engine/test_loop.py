@@ -15,7 +15,7 @@ from handrail.backends.random import RandomBackend
 from handrail.engine.loop import Engine
 from handrail.engine.request import Status
 from handrail.engine.speculative.drafts import Speculator
-from tests.helpers import Spy, computed, ids_of, onnx_backend, request_for, run
+from tests.helpers import Spy, backend_of, computed, ids_of, request_for, run
 
 
 def text(seed, length):
@@ -259,7 +259,7 @@ def test_bad_logits_fail_their_own_request_at_once(bad):
 
 @pytest.mark.parametrize("quantize", ["none", "int8", "int4"])
 def test_nan_in_the_kv_cache_does_not_outlive_its_request(tiny_model, quantize):
-    backend = onnx_backend(tiny_model(), quantize)
+    backend = backend_of(tiny_model(), backend="onnx", quantize=quantize)
     engine, session = Engine(backend), backend._session
     session._embedding = session._embedding.copy()
     session._embedding[66] = np.nan

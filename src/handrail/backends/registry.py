@@ -75,7 +75,7 @@ def loader_for(model: Any, config: LoadConfig, progress: Progress, *, refresh: b
         if refusal:
             logging.getLogger("handrail").warning("%s So it runs on %s.", refusal, name)
         return loader
-    raise ModelError(f"{refusal} Try backend={able[-1]!r}.")
+    raise ModelError(f"{refusal} Try backend={able[-1]!r}, or leave backend out.")
 
 
 def tokenizer_for(model: str, config: LoadConfig) -> Tokenizer:

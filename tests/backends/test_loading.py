@@ -1,4 +1,4 @@
-"""Model folders, the build cache and the memory check."""
+"""Model folders, the build cache, the memory check, and the choice between `native` and `onnx`."""
 
 import json
 import os
@@ -7,12 +7,16 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 import handrail
 from handrail.backends import resources
-from handrail.backends.onnx import backend
+from handrail.backends.memory import first_that_fits
+from handrail.backends.native import build, library
+from handrail.backends.native.layout import worst_case_bytes
 from handrail.backends.onnx.memory import choose_kv
 from handrail.models import store
 from handrail.models.architecture import Architecture
@@ -30,13 +34,16 @@ def folder(tiny_model, tmp_path, monkeypatch):
 
 @pytest.fixture
 def builds(monkeypatch):
-    calls, convert = [], backend.convert
-    monkeypatch.setattr(backend, "convert", lambda *args: calls.append(1) or convert(*args))
+    calls, write = [], store._write
+    monkeypatch.setattr(store, "_write", lambda *args: calls.append(1) or write(*args))
     return calls
 
 
-def answer(folder):
-    with handrail.load(folder) as model:
+both_backends = pytest.mark.parametrize("backend", ["native", "onnx"])
+
+
+def answer(folder, backend=None):
+    with handrail.load(folder, backend=backend) as model:
         return model.ask("Hello there", max_tokens=8).token_ids
 
 
@@ -50,12 +57,13 @@ def change_tensor(folder, name, change):
     safetensors.save_file(tensors, shard(folder, name), {"format": "pt"})
 
 
-def test_a_build_is_reused_after_both_cache_and_model_have_moved(folder, tmp_path, builds, monkeypatch):
+@both_backends
+def test_a_build_is_reused_after_cache_and_model_have_moved(folder, tmp_path, builds, monkeypatch, backend):
     files = sorted(folder.iterdir())
-    first = answer(folder)
+    first = answer(folder, backend)
     assert sorted(folder.iterdir()) == files, "nothing is written beside the model"
     monkeypatch.setenv("HANDRAIL_CACHE", str((tmp_path / "cache").rename(tmp_path / "else where é")))
-    assert answer(folder.rename(tmp_path / "moved")) == first
+    assert answer(folder.rename(tmp_path / "moved"), backend) == first
     assert len(builds) == 1
 
 
@@ -85,12 +93,13 @@ def test_a_damaged_build_is_made_again(folder, tmp_path, builds, name):
 
 
 def test_an_interrupted_build_leaves_nothing_that_looks_whole(folder, tmp_path, monkeypatch):
-    def interrupted(*args, convert=backend.convert):
-        yield next(convert(*args))
+    def interrupted(tensors):
+        yield next(tensors)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(backend, "convert", interrupted)
+        write = store._write
+        patch.setattr(store, "_write", lambda folder, tensors: write(folder, interrupted(tensors)))
         with pytest.raises(KeyboardInterrupt):
             answer(folder)
     assert not list((tmp_path / "cache").rglob("*.bin"))
@@ -145,10 +154,11 @@ def test_a_bad_file_is_named(folder, pattern, damage):
         ),
     ],
 )
-def test_a_config_that_the_graph_would_not_honour_is_refused(folder, changes, named):
+@both_backends
+def test_a_config_that_would_not_be_honoured_is_refused(folder, changes, named, backend):
     edit_json(folder / "config.json", **changes)
     with pytest.raises(handrail.ModelError, match=named):
-        handrail.load(folder, backend="onnx")
+        handrail.load(folder, backend=backend)
 
 
 def test_weights_that_hold_nan_are_refused(folder):
@@ -173,19 +183,60 @@ def test_an_8b_model_fits_in_15_gb_with_the_whole_pool():
     assert chosen == ["f16", "f32"]
 
 
+@both_backends
 @pytest.mark.parametrize("gibibytes", [7, 10, 12])
-def test_the_settings_that_a_refusal_names_do_fit(gibibytes):
+def test_the_settings_that_a_refusal_names_do_fit(gibibytes, backend):
     model, limit = Architecture.from_config(LLAMA_8B), gibibytes << 30
+
+    def choose(quantize, kv_cache, tokens):
+        if backend == "onnx":
+            return choose_kv(model, quantize, kv_cache, tokens, limit).name
+        return first_that_fits(partial(worst_case_bytes, model), quantize, [kv_cache], tokens, limit)
+
     with pytest.raises(handrail.ModelError, match=f"{gibibytes * 1024} MiB") as caught:
-        choose_kv(model, "int8", "f32", 24_576, limit)
+        choose("int8", "f32", 24_576)
     remedies = re.findall(r"context_tokens=(\d+) kv_cache=(\w+) quantize=(\w+)", str(caught.value))
     assert remedies
     for tokens, kv_cache, quantize in remedies:
-        assert choose_kv(model, quantize, kv_cache, int(tokens), limit).name == kv_cache
+        assert choose(quantize, kv_cache, int(tokens)) == kv_cache
 
 
-def test_memory_is_checked_before_anything_is_built(folder, builds, monkeypatch):
+@both_backends
+def test_memory_is_checked_before_anything_is_built(folder, builds, monkeypatch, backend):
     monkeypatch.setattr(resources, "memory_limit_bytes", lambda: 100 << 20)
     with pytest.raises(handrail.ModelError, match="No setting fits"):
-        answer(folder)
+        answer(folder, backend)
     assert not builds
+
+
+def test_native_is_the_default_and_maps_its_weights_for_all_to_share(folder):
+    with handrail.load(folder) as model:
+        assert model.backend == "native"
+        maps = Path("/proc/self/maps").read_text().splitlines()
+    assert [line.split()[1] for line in maps if f"{folder.parent}/cache/native-v1" in line] == ["r--s"]
+
+
+@pytest.mark.parametrize("cause", ["not built", "cannot be loaded", "needs AVX2"])
+def test_without_kernels_onnx_takes_over_and_the_log_says_why(folder, monkeypatch, caplog, cause):
+    monkeypatch.setattr(library, "_library", library._library.__wrapped__)
+    if cause == "needs AVX2":
+        monkeypatch.setitem(build.INSTRUCTION_SETS, build.machine(), {"a later one": ""})
+    else:
+        monkeypatch.setattr(
+            build, "library_path", lambda: folder / ("no.so" if "built" in cause else "config.json")
+        )
+    with handrail.load(folder) as model:
+        assert (model.backend, model.ask("Hello", max_tokens=1).usage.output_tokens) == ("onnx", 1)
+    assert re.search(f"{cause}.* So it runs on onnx", caplog.text)
+    with pytest.raises(handrail.ModelError, match=cause):
+        handrail.load(folder, backend="native")
+
+
+def test_an_instruction_set_can_be_named(folder, monkeypatch, caplog):
+    caplog.set_level("INFO", "handrail")
+    monkeypatch.setenv(library.OVERRIDE, slowest := library.usable_instruction_sets()[-1])
+    assert answer(folder)
+    assert f"The kernels use {slowest}." in caplog.text
+    monkeypatch.setenv(library.OVERRIDE, "mmx")
+    with pytest.raises(handrail.OptionError, match=f"'mmx'.*{slowest}"):
+        answer(folder)
