@@ -41,9 +41,8 @@ def answer_in_order(
                 # Some record broke the engine. Each is tried again alone, so that only that one fails.
                 wait([each.outcome for each in begun])
                 outcome, keep = worker.answer(begun[0].record), 0
-            record, attempt, _ = begun.popleft()
-            attempt.close()
-            yield record, outcome
+            yield begun[0].record, outcome
+            begun.popleft().attempt.close()
 
     try:
         try:
@@ -56,8 +55,7 @@ def answer_in_order(
                     continue
                 yield from finish(0)
                 with attempts.attempt(record) as crashes:
-                    outcome = worker.answer(record, crashes)
-                yield record, outcome
+                    yield record, worker.answer(record, crashes)
         except InputError:  # The input broke off, and the records before that still get their rows.
             yield from finish(0)
             raise

@@ -25,7 +25,7 @@ VOCABULARY = 83
 # name: (family, hidden, intermediate, heads, kv heads, head size, other settings)
 SHAPES = {
     "odd": ("llama", 72, 101, 3, 3, 8, {"attention_bias": True, "mlp_bias": True}),
-    "window": ("mistral", 40, 300, 7, 1, 80, {"sliding_window": 37}),
+    "window": ("mistral", 40, 300, 7, 1, 80, {"sliding_window": 37, "tie_word_embeddings": True}),
     "wide-heads": ("qwen3", 130, 512, 2, 2, 256, {}),
 }
 
@@ -42,6 +42,7 @@ class RandomModel:
         tensors = {
             key: np.float32(random.normal("norm" in key, shape[-1] ** -0.5 if shape[1:] else 0.2, shape))
             for key, shape in _shapes(self.shape).items()
+            if not (self.shape.tied_head and key == "lm_head.weight")
         }
         save_file(tensors, file := folder / f"{name}.safetensors")
         self.checkpoint, self._sample = Checkpoint([file], self.shape), random.integers(VOCABULARY, size=300)

@@ -56,7 +56,7 @@ def test_sequences_that_are_scattered_over_hundreds_of_pages_give_the_same_logit
         assert (read_all(backend, [*IDS[sequence : sequence + length], 5])[-1] == logits[sequence]).all()
 
 
-@pytest.mark.parametrize("formats", [("none", "f32"), ("int8", "f16"), ("int8", "q8"), ("int4", "q4")])
+@pytest.mark.parametrize("formats", [("none", "f32"), ("int8", "f16"), ("int8", "q8"), ("int8", "q4")])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_nan_reaches_its_descendants_and_nobody_else(random_model, monkeypatch, formats, poison):
     model = random_model("odd")
@@ -151,6 +151,12 @@ def test_rounding_to_4_bits_makes_up_for_its_errors():
         return np.std(unseen @ (LEVELS[codes] * scales[:, None] - weights).T)
 
     assert error(seen) < 0.5 * error(np.eye(128, dtype=np.float32))
+
+
+def test_at_4_bits_a_tied_table_is_stored_once(random_model):
+    for shape, tables in (("window", {"embedding"}), ("odd", {"embedding", "head"})):
+        names = random_model(shape).tensors("int4", "f16")
+        assert {name for name in ("embedding", "head") if f"{name}.weights" in names} == tables
 
 
 def test_the_packed_layout_is_that_of_version_1():

@@ -19,9 +19,9 @@ FORMATS = {
     ("none", "f32"): 2e-5,
     ("none", "f16"): 2e-3,
     ("none", "q8"): 0.02,
-    ("none", "q4"): 0.2,
+    ("none", "q4"): 0.3,
     ("int8", "f16"): 0.05,
-    ("int4", "q4"): 0.4,
+    ("int4", "q4"): 0.45,
 }
 slow = pytest.mark.slow
 

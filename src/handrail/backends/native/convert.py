@@ -6,7 +6,7 @@ channel stands out. Before quantisation, the model computes the same function as
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -44,9 +44,10 @@ class Converter:
         for done, op in enumerate(ops):
             progress("Building", done, len(ops))
             if isinstance(op, Embed):
-                yield "embedding", self._embedding(op)
+                yield from self._embedding(op)
             elif isinstance(op, Linear):
-                yield from self._linear(op)
+                is_tied = self._bits == 4 and op.target is Value.LOGITS and self._head_is_embedding(op)
+                yield from self._tied_head(op) if is_tied else self._linear(op)
             elif isinstance(op, Attention) and op.query_norm:
                 yield f"{op.name}.query_norm", self._checkpoint.read(f"{op.query_norm}.weight")
                 yield f"{op.name}.key_norm", self._checkpoint.read(f"{op.key_norm}.weight")
@@ -54,46 +55,50 @@ class Converter:
                 self._reference.run(op)
         progress("Building", len(ops), len(ops))
 
-    def _embedding(self, op: Embed) -> np.ndarray:
+    def _embedding(self, op: Embed) -> Tensors:
+        if self._bits == 4:  # At 16 bits, the table would be a third of a small model.
+            chunks = (self._in_source_basis(Value.STREAM, chunk) for chunk in self._table_chunks(op.module))
+            yield from _packed("embedding", chunks, 8)
+            return
         table = np.empty((self._model.vocabulary, self._model.hidden), "f4" if self._bits == 32 else "f2")
         for rows in row_chunks(len(table)):
             table[rows] = rotation.rotate(self._checkpoint.read(f"{op.module}.weight", rows))
-        return table
+        yield "embedding", table
+
+    def _tied_head(self, op: Linear) -> Tensors:
+        """The head is the embedding's own tensor. So its norm's weight becomes a small matrix before it."""
+        basis = self._in_source_basis(Value.STREAM, np.eye(self._model.hidden, dtype=np.float32))
+        yield from _packed(f"{op.name}.norm", [basis.T * self._read(op.norm, "weight") @ basis], 32)
+
+    def _head_is_embedding(self, head: Linear) -> bool:
+        embed = next(op for op in operations(self._model) if isinstance(op, Embed))
+        return all(map(np.array_equal, self._table_chunks(embed.module), self._table_chunks(head.modules[0])))
 
     def _linear(self, op: Linear) -> Tensors:
         bits = max(self._bits, 8) if op.target is Value.LOGITS else self._bits
-        rounder = FourBitRounder(self._seen_inputs(op)) if bits == 4 else None
-        norm = self._checkpoint.read(f"{op.norm}.weight") if op.norm else 1
-        strips, scales, sums = [], [], []
-        for chunk in self._weight_chunks(op):
-            chunk = self._in_source_basis(op.source, chunk * norm)
-            if op.source is Value.INNER:
-                chunk /= hadamard_block(self._model)  # Neither our transform nor the kernels' is normalised.
-            if bits == 32:
-                strips.append(to_strips(chunk, bits))
-                continue
-            codes, scale = rounder.round(chunk) if rounder else to_int8(chunk)
-            strips.append(to_strips(codes, bits))
-            scales.append(scale)
-            sums.append((LEVELS[codes] if rounder else codes).sum(axis=1, dtype=np.int32))
-        for name, parts in (("weights", strips), ("scales", scales), ("sums", sums)):
-            if parts:
-                yield f"{op.name}.{name}", np.concatenate(parts)
+        factor: Floats | float = self._read(op.norm, "weight") if op.norm else 1
+        if op.source is Value.INNER:  # Neither our Hadamard transform nor the kernels' is normalised.
+            factor = factor / hadamard_block(self._model)
+        chunks = (self._in_source_basis(op.source, chunk * factor) for chunk in self._weight_chunks(op))
+        yield from _packed(
+            op.name, chunks, bits, FourBitRounder(self._seen_inputs(op)) if bits == 4 else None
+        )
         if f"{op.modules[0]}.bias" in self._checkpoint:
-            yield (
-                f"{op.name}.bias",
-                self._in_target_basis(op, [self._read(m, "bias")[:, None] for m in op.modules]).ravel(),
-            )
+            biases = [self._read(module, "bias")[:, None] for module in op.modules]
+            yield f"{op.name}.bias", self._in_target_basis(op, biases).ravel()
+
+    def _table_chunks(self, module: str) -> Iterator[Floats]:
+        """A matrix with a row for each token is too large to hold as floats."""
+        for rows in row_chunks(self._model.vocabulary):
+            chunk = self._checkpoint.read(f"{module}.weight", rows)
+            yield np.pad(chunk, ((0, -len(chunk) % PANEL), (0, 0)))
 
     def _weight_chunks(self, op: Linear) -> Iterator[Floats]:
         """Whole panels of outputs."""
-        if op.target is Value.LOGITS:  # Too large to hold as floats, and its outputs are not rotated.
-            for rows in row_chunks(self._model.vocabulary):
-                chunk = self._checkpoint.read(f"{op.modules[0]}.weight", rows)
-                yield np.pad(chunk, ((0, -len(chunk) % PANEL), (0, 0)))
-        else:
-            matrix = self._in_target_basis(op, [self._read(module, "weight") for module in op.modules])
-            yield from (matrix[rows] for rows in row_chunks(len(matrix)))
+        if op.target is Value.LOGITS:
+            return self._table_chunks(op.modules[0])
+        matrix = self._in_target_basis(op, [self._read(module, "weight") for module in op.modules])
+        return (matrix[rows] for rows in row_chunks(len(matrix)))
 
     def _in_target_basis(self, op: Linear, parts: list[Floats]) -> Floats:
         """The modules' matrices as one, with its outputs rotated, padded and ordered for the kernels."""
@@ -123,8 +128,23 @@ class Converter:
         x = self._reference.values[op.source]
         return self._in_source_basis(op.source, self._reference.normalised(x) if op.norm else x)
 
-    def _read(self, module: str, kind: str) -> Floats:
+    def _read(self, module: str | None, kind: str) -> Floats:
         return self._checkpoint.read(f"{module}.{kind}")
+
+
+def _packed(name: str, chunks: Iterable[Floats], bits: int, rounder: FourBitRounder | None = None) -> Tensors:
+    strips, scales, sums = [], [], []
+    for chunk in chunks:
+        if bits == 32:
+            strips.append(to_strips(chunk, bits))
+            continue
+        codes, scale = rounder.round(chunk) if rounder else to_int8(chunk)
+        strips.append(to_strips(codes, bits))
+        scales.append(scale)
+        sums.append((LEVELS[codes] if rounder else codes).sum(axis=1, dtype=np.int32))
+    for kind, parts in (("weights", strips), ("scales", scales), ("sums", sums)):
+        if parts:
+            yield f"{name}.{kind}", np.concatenate(parts)
 
 
 def _hadamard(rows: Floats, block: int) -> Floats:

@@ -36,7 +36,7 @@ def worst_case_bytes(model: Architecture, quantize: Quantize, kv_cache: KVCache,
     """With the KV cache full, and logits for a full pass."""
     weights = model.layers * model.layer_parameters * WEIGHT_BITS[quantize] // 8
     weights += (
-        model.vocabulary * model.hidden * (8 if quantize == "none" else 3)
+        model.vocabulary * model.hidden * {"none": 8, "int8": 3, "int4": 2}[quantize]
     )  # The head and the embedding.
     activations = 4 * PASS_TOKENS * 2 * sum(padded_width(model, value) for value in Value)
     page = model.layers * layer_page_bytes(model, kv_cache) + 8 * PASS_TOKENS  # With its masks.

@@ -2,7 +2,9 @@
 
 import ctypes
 import mmap
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from handrail.backends.native.layout import hadamard_block, layer_page_bytes, pa
 from handrail.backends.native.pages import Pages
 from handrail.backends.protocol import ForwardBatch
 from handrail.models.architecture import Architecture
-from handrail.models.definition import Attention, Embed, KeepLogitRows, Linear, Value, operations
+from handrail.models.definition import Attention, KeepLogitRows, Linear, Op, Value, operations
 from handrail.types import Floats, KVCache
 
 Arrays = dict[str, NDArray[Any]]
@@ -64,7 +66,7 @@ class Program:
         addresses = {name: array.ctypes.data for name, array in self._buffers.items()}
         #: The pass that `prepare` last set up.
         self.current = structs.Pass(window=model.sliding_window or 0, **addresses)
-        self._structs = [self._struct(op) for op in operations(model) if not isinstance(op, Embed)]
+        self._structs = [struct for op in operations(model) for struct in self._structs_of(op)]
         self.ops = np.array(
             [(structs.OP_KINDS.index(type(s)), ctypes.addressof(s)) for s in self._structs], np.uint64
         )
@@ -72,13 +74,16 @@ class Program:
     def prepare(self, batch: ForwardBatch, cells: list[int]) -> Floats:
         """Set up a pass, and return the array that running it will fill with logits."""
         rows, wanted, buffers = len(batch), len(batch.logit_rows), self._buffers
-        if len(batch.tokens) != rows:
-            raise ValueError("A pass needs one token for each key.")
+        if (
+            len(batch.tokens) != rows
+            or not 0 <= min(batch.tokens) <= max(batch.tokens) < self._model.vocabulary
+        ):
+            raise ValueError("A pass needs one token of the vocabulary for each key.")
         if wanted and not 0 <= min(batch.logit_rows) <= max(batch.logit_rows) < rows:
             raise ValueError("A logit row is not in the pass.")
         stream, hidden = self._values[Value.STREAM][:rows], self._model.hidden
         # The padding is cleared too, or a NaN in one pass would stay there for the next.
-        stream[:, :hidden], stream[:, hidden:] = self._tensors["embedding"][batch.tokens], 0
+        stream[:, :hidden], stream[:, hidden:] = self._embedded(batch.tokens), 0
         angles = np.multiply.outer(batch.positions, self._frequencies)
         buffers["rotary"][:rows, 0], buffers["rotary"][:rows, 1] = np.cos(angles), np.sin(angles)
         buffers["cells"][:rows], buffers["logit_rows"][:wanted] = cells, batch.logit_rows
@@ -87,18 +92,35 @@ class Program:
         self._structs[-1].target = logits.ctypes.data
         return logits
 
-    def _struct(self, op: Linear | Attention | KeepLogitRows) -> ctypes.Structure:
+    def _embedded(self, tokens: list[int]) -> NDArray[Any]:
+        if "embedding" in self._tensors:
+            return self._tensors["embedding"][tokens]
+        strips, columns = np.divmod(tokens, structs.STRIP)
+        codes = self._tensors["embedding.weights"][strips, :, columns].reshape(len(tokens), -1)
+        rows: Floats = codes[:, : self._model.hidden] * self._tensors["embedding.scales"][tokens, None]
+        return rows
+
+    def _structs_of(self, op: Op) -> Iterator[ctypes.Structure]:
         if isinstance(op, KeepLogitRows):
             kept = [self._values[value] for value in op.values]
-            return structs.Select(*(each.ctypes.data for each in kept), *(each.shape[1] for each in kept))
-        return self._linear(op) if isinstance(op, Linear) else self._attention(op)
+            yield structs.Select(*(each.ctypes.data for each in kept), *(each.shape[1] for each in kept))
+        elif isinstance(op, Attention):
+            yield self._attention(op)
+        elif (
+            isinstance(op, Linear) and f"{op.name}.norm.weights" in self._tensors
+        ):  # A tied head: see convert.py.
+            normed = self._buffers["normed"] = lazy_zeros(self._values[op.source].shape, np.float32)
+            yield self._linear(replace(op, name=f"{op.name}.norm"), self._values[op.source], normed)
+            yield self._linear(replace(op, name="embedding", norm=None), normed, None)
+        elif isinstance(op, Linear):
+            yield self._linear(op, self._values[op.source], self._values.get(op.target))
 
-    def _linear(self, op: Linear) -> structs.Linear:
+    def _linear(self, op: Linear, source: Floats, target: Floats | None) -> structs.Linear:
         model, weights = self._model, self._tensors[f"{op.name}.weights"]
-        inputs, outputs = padded_width(model, op.source), len(weights) * structs.STRIP
+        inputs, outputs = source.shape[1], len(weights) * structs.STRIP
         return structs.Linear(
-            source=self._values[op.source].ctypes.data,
-            target=None if op.target is Value.LOGITS else self._values[op.target].ctypes.data,
+            source=source.ctypes.data,
+            target=None if target is None else target.ctypes.data,
             inputs=inputs,
             outputs=outputs,
             norm_width=model.hidden if op.norm else 0,

@@ -2,7 +2,7 @@
 #include <immintrin.h>
 
 #define RUN run_avx2
-enum { LANES = 8, TILE_ROWS = 4, TILE_STRIPS = 1, BYTE_OFFSET = 128 };
+enum { LANES = 8, TILE_ROWS = 5, TILE_STRIPS = 1, BYTE_OFFSET = 128 };
 #include "lanes.h"
 
 INLINE Ints dot16(Ints sum, Ints a, Ints b) { return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
