@@ -232,6 +232,13 @@ def test_without_kernels_onnx_takes_over_and_the_log_says_why(folder, monkeypatc
         handrail.load(folder, backend="native")
 
 
+def test_a_read_only_cache_that_was_prepared_for_onnx_still_serves(folder, monkeypatch):
+    answer(folder, "onnx")
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    with handrail.load(folder) as model:
+        assert model.backend == "onnx"
+
+
 def test_an_instruction_set_can_be_named(folder, monkeypatch, caplog):
     caplog.set_level("INFO", "handrail")
     monkeypatch.setenv(library.OVERRIDE, slowest := library.usable_instruction_sets()[-1])

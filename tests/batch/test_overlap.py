@@ -70,6 +70,19 @@ def test_a_timeout_counts_no_other_records_time(batch):
     assert most_in_flight() == 1
 
 
+def test_a_timeout_inside_a_request_counts_too(batch):
+    body = {"transcript": "A call.", "questions": [{"prompt": "Which?", "max_tokens": 2, "timeout": 60}]}
+    batch.write({"custom_id": f"r{n}", "method": "POST", "url": "/v1/ask", "body": body} for n in range(3))
+    assert batch("in.jsonl -o out.jsonl") == 0
+    assert most_in_flight() == 1
+
+
+def test_one_crash_cannot_count_three_times_against_copies_of_a_record(batch):
+    batch.write([7, 7, 7])
+    batch(RUN)
+    assert most_in_flight() == 1
+
+
 def test_after_a_crash_the_records_that_were_in_flight_go_alone(batch):
     batch.write(range(4))
     batch(RUN)
@@ -95,10 +108,12 @@ def test_stopping_in_good_order_counts_as_no_crash(batch, monkeypatch, error):
     assert len(batch.rows()) == 8
 
 
-def test_a_record_that_breaks_the_engine_fails_alone(batch, backends, monkeypatch):
-    class Panic(BaseException):
-        pass
+class Panic(BaseException):
+    pass
 
+
+@pytest.mark.parametrize("error", [Panic, MemoryError])
+def test_a_record_that_breaks_the_engine_or_a_pass_fails_alone(batch, backends, monkeypatch, error):
     batch.write([0, 1, {"id": "bad", "transcript": "~"}, *range(2, 9)])
     batch("in.jsonl -q q.json")
     kind = type(backends[0])
@@ -106,7 +121,7 @@ def test_a_record_that_breaks_the_engine_fails_alone(batch, backends, monkeypatc
 
     def fragile(backend, tokens):
         if ord("~") in tokens.tokens:
-            raise Panic
+            raise error
         return forward(backend, tokens)
 
     monkeypatch.setattr(kind, "forward", fragile)

@@ -38,7 +38,7 @@ def answer_in_order(
     def finish(keep: int) -> Iterator[tuple[Record, Outcome]]:
         while len(begun) > keep:
             if (outcome := begun[0].outcome.result()) is None:
-                # Some record broke the engine. Each is tried again alone, so that only that one fails.
+                # Some record broke the engine or a pass. Tried again alone, only that one fails.
                 wait([each.outcome for each in begun])
                 outcome, keep = worker.answer(begun[0].record), 0
             yield begun[0].record, outcome
@@ -47,8 +47,10 @@ def answer_in_order(
     try:
         try:
             for record in records:
-                # A crash counts against all records in flight, so after one they go alone.
-                if at_once > 1 and not attempts.has_crashed(record) and worker.can_overlap(record):
+                # A crash counts against all records in flight, so after one they go alone. Copies of a
+                # record share one count, so they do not overlap either.
+                is_suspect = attempts.has_crashed(record) or record.key in [each.record.key for each in begun]
+                if at_once > 1 and not is_suspect and worker.can_overlap(record):
                     (attempt := ExitStack()).enter_context(attempts.attempt(record))
                     begun.append(_Begun(record, attempt, threads.submit(worker.try_answer, record)))
                     yield from finish(at_once - 1)

@@ -1,5 +1,6 @@
 """One engine, answering records."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,7 @@ from handrail.batch.requests import answer_request, refused_request
 from handrail.batch.scoring import Score
 from handrail.batch.trimming import Trim, trimmed
 from handrail.constraints.compiler import compile
+from handrail.engine.loop import FORWARD_PASS
 from handrail.errors import InputError
 from handrail.text.prompts import about, require_text
 from handrail.wire.errors import WireError
@@ -80,16 +82,18 @@ class Worker:
             return False
         try:
             if record.is_request:
-                return not record.data["body"].get("timeout")
+                return '"timeout"' not in json.dumps(record.data["body"])  # It may stand at several depths.
             asks = (question.ask for question in self._task.questions_for(record))
             return not any(isinstance(ask, Ask) and params_of(ask).timeout for ask in asks)
         except Exception:  # Answering it alone gives it a row that says why.
             return False
 
     def try_answer(self, record: Record) -> Outcome | None:
-        """Several threads may call it. None if the engine broke, which may be another record's doing."""
+        """Several threads may call it. None if the engine or a pass failed, perhaps by another record."""
         outcome = self._answer_safely(record, record.fault)
-        return None if outcome.failed and client_of(self._model).closed else outcome
+        if outcome.failed and (client_of(self._model).closed or FORWARD_PASS in json.dumps(outcome.row)):
+            return None
+        return outcome
 
     def answer(self, record: Record, crashes: int = 0) -> Outcome:
         """`crashes` is how often a process ended while it worked on this record."""

@@ -15,6 +15,8 @@ from handrail.types import FinishReason, Floats
 
 #: If a request's constraint takes longer over one step, the request is skipped for twice that time.
 _SLOW_STEP_SECONDS = 0.02
+#: The start of the error that every request in a failed pass gets.
+FORWARD_PASS = "The forward pass"
 
 
 class Engine:
@@ -65,7 +67,7 @@ class Engine:
             for request in scheduled.computed:
                 for draft in drafts.get(request, ()):
                     self._cache.release(draft.path, keep=1)
-                self._finish(request, "error", _explained(error, "The forward pass"))
+                self._finish(request, "error", _explained(error, FORWARD_PASS))
             self._cache.forget(set(scheduled.batch.keys))
             return None
         self._backend.drop(scheduled.scratch_keys)

@@ -67,7 +67,11 @@ class Answerer:
         if found := next(iter(self._earlier.rows(record.key)), None):
             self.reused += 1
             return found
-        self._worker = self._worker or self._open.enter_context(closing(Worker(self._task)))
+        if self._worker is None:
+            self._worker = self._open.enter_context(
+                closing(Worker(self._task.resumed_on(self._output.backend)))
+            )
+            self._output.backend = self._output.backend or self._worker.backend
         with self._output.attempt(record) as crashes:
             started = perf_counter()
             outcome = self._worker.answer(record, crashes)

@@ -96,6 +96,11 @@ class Store:
                 "Make room, or point HANDRAIL_CACHE at another folder."
             ) from None
 
+    def is_sealed_without(self, kind: str) -> bool:
+        """Whether the cache is read-only, and holds builds, but none of this kind."""
+        kinds = {index.parents[1].name for index in self._folder.glob(f"*/*/{_INDEX_FILE}")}
+        return bool(kinds) and kind not in kinds and not os.access(self._folder, os.W_OK)
+
     def memo(self, recipe: object, make: Callable[[], bytes]) -> bytes:
         """Cache a small result. If the cache is damaged or read-only, `make` just runs again."""
         file = self._folder / "memos" / _hash(recipe)

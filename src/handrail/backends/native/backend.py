@@ -72,6 +72,10 @@ class NativeLoader(ConvertingLoader):
     def __init__(self, model: str, config: LoadConfig, progress: Progress, refresh: bool) -> None:
         self._instruction_set = choose_instruction_set()
         super().__init__(model, config, progress, refresh)
+        if self._store.is_sealed_without(self._kind):
+            raise UnsupportedModelError(
+                "The build cache is read-only, and has no build for the native backend."
+            )
         if (size := self._model.head_size) > MAX_HEAD:
             raise UnsupportedModelError(
                 f"The native backend takes heads of up to {MAX_HEAD} channels, not {size}."

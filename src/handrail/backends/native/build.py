@@ -52,16 +52,23 @@ def library_path() -> Path:
     return SOURCES.with_name(f"kernels-{machine()}-{digest.hexdigest()[:12]}.so")
 
 
-def build() -> Path:
-    """The library for this kind of machine. It needs glibc 2.17, or macOS 11."""
+def build(folder: Path) -> Path:
+    """The library for this kind of machine, in `folder`. It needs glibc 2.17, or macOS 11."""
     if machine() not in INSTRUCTION_SETS or sys.platform not in ("linux", "darwin"):
         raise BuildError(f"there are none for {sys.platform} on {machine()}")
     system = "linux-gnu.2.17" if platform.libc_ver()[0] == "glibc" else "linux-musl"
     compiler = (*ZIG, "-target", f"{machine()}-{'macos.11.0' if sys.platform == 'darwin' else system}")
-    library = library_path()
-    for stale in SOURCES.parent.glob(f"kernels-{machine()}-*.so"):
-        stale.unlink()
+    library = folder / library_path().name
     compile_and_link(compiler, INSTRUCTION_SETS[machine()], library, ["-shared", "-s"])
+    return library
+
+
+def build_in_place() -> Path:
+    """For an editable install. If it fails, the library that was there stays."""
+    with tempfile.TemporaryDirectory(dir=SOURCES.parent) as folder:
+        library = build(Path(folder)).replace(library_path())
+    for stale in set(SOURCES.parent.glob(f"kernels-{machine()}-*.so")) - {library}:
+        stale.unlink()
     return library
 
 
@@ -90,4 +97,4 @@ def _run(*command: str) -> None:
 
 
 if __name__ == "__main__":
-    print(build())
+    print(build_in_place())

@@ -59,9 +59,9 @@ class Searcher:
             if (rest := self._reused(text + lead, last)) is not None:
                 return lead + rest
         if self._failures < MAX_FAILURES:
-            deadline = time.perf_counter() + MAX_SECONDS
+            deadline = time.thread_time() + MAX_SECONDS
             for lead in itertools.chain(self._nearest(text), self._walk(text)):
-                if time.perf_counter() > deadline:
+                if time.thread_time() > deadline:
                     break
                 if (rest := self._reused(text + lead, last)) is not None:
                     self._leads[mask] = sorted([*self._leads.get(mask, ()), lead], key=len)[:8]
