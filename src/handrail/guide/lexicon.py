@@ -26,14 +26,16 @@ class Lexicon:
         #: The bytes that each token adds to an answer.
         self.pieces = list(map(vocabulary.answer_bytes, range(len(vocabulary.pieces))))
         self._markup = [id_ for id_ in vocabulary.markup.values() if self.pieces[id_]]
-        self._index = _Index(self.pieces)
+        self._index = _Index(self.pieces, tokenizer)
         #: Tokens that nothing is spelled with.
         self.banned_ids = frozenset[int]()
         singles = {piece[0] for piece in self.pieces if len(piece) == 1}
         self._missing = bytes(byte for byte in range(256) if byte not in singles)
-        adapter = _Adapter(tokenizer)
-        self.inner = llguidance.LLTokenizer(llguidance.TokenizerWrapper(adapter), eos_token=adapter.stop_ids)
         self.spell = lru_cache(maxsize=4096)(self._spell)
+
+    @property
+    def inner(self) -> llguidance.LLTokenizer:
+        return self._index.for_masks
 
     def __call__(self, data: bytes) -> int:
         """The cost of some bytes, as a `Measure`: fewer tokens win, and then fewer bytes."""
@@ -130,8 +132,13 @@ class Lexicon:
 class _Index:
     """Each part is built when it is first needed."""
 
-    def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = pieces
+    def __init__(self, pieces: list[bytes], tokenizer: Tokenizer) -> None:
+        self._pieces, self._tokenizer = pieces, tokenizer
+
+    @cached_property
+    def for_masks(self) -> llguidance.LLTokenizer:
+        adapter = _Adapter(self._tokenizer)
+        return llguidance.LLTokenizer(llguidance.TokenizerWrapper(adapter), eos_token=adapter.stop_ids)
 
     @cached_property
     def by_bytes(self) -> dict[bytes, int]:

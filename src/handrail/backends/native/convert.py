@@ -5,7 +5,6 @@ channel stands out. Before quantisation, the model computes the same function as
 """
 
 import hashlib
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from handrail.backends import rotation
 from handrail.backends.int8 import to_int8
 from handrail.backends.native.layout import WEIGHT_BITS, hadamard_block, padded_width
-from handrail.backends.native.quantize import LEVELS, FourBitRounder, to_strips
+from handrail.backends.native.quantize import LEVELS, FourBitRounder, hadamard, to_strips
 from handrail.backends.native.structs import PANEL
 from handrail.models.architecture import Architecture
 from handrail.models.checkpoint import Checkpoint
@@ -118,7 +117,7 @@ class Converter:
         """Serves for a matrix's rows and for activations alike."""
         missing = ((0, 0), (0, padded_width(self._model, source) - rows.shape[1]))
         if source is Value.INNER:
-            return _hadamard(np.pad(rows * self._signs, missing), hadamard_block(self._model))
+            return hadamard(np.pad(rows * self._signs, missing), hadamard_block(self._model))
         return np.pad(
             rotation.rotate(rows, self._model.head_size if source is Value.ATTENDED else None), missing
         )
@@ -145,14 +144,3 @@ def _packed(name: str, chunks: Iterable[Floats], bits: int, rounder: FourBitRoun
     for kind, parts in (("weights", strips), ("scales", scales), ("sums", sums)):
         if parts:
             yield f"{name}.{kind}", np.concatenate(parts)
-
-
-def _hadamard(rows: Floats, block: int) -> Floats:
-    """As in kernels/vector.h. The matrix is the Kronecker product of two small ones."""
-    left, right = (_hadamard_matrix(size) for size in (block // 64, 64))
-    return (left @ (rows.reshape(-1, 64) @ right).reshape(-1, len(left), 64)).reshape(rows.shape)
-
-
-def _hadamard_matrix(size: int) -> Floats:
-    signs = [(-1) ** (i & j).bit_count() for i, j in itertools.product(range(size), repeat=2)]
-    return np.array(signs, np.float32).reshape(size, size)

@@ -58,7 +58,7 @@ class Program:
             "row_scales": np.zeros(max_rows, np.float32),
             "slot_of_page": np.full(cache.pages.count, -1, np.int32),
             "cursors": np.zeros(max_rows, np.int32),
-            "blocks": np.zeros((blocks, 4), np.uint64),
+            "blocks": np.zeros((blocks, 5), np.uint64),
             "pages": np.zeros(slots, np.int32),
             "wanted": np.zeros(max_rows * slots // 64, np.uint64),
             "masks": np.zeros(max_rows * slots, np.uint16),
@@ -142,10 +142,11 @@ class Program:
             kv_heads=model.kv_heads,
             head_size=model.head_size,
             norm_epsilon=model.norm_epsilon,
+            mean_count=len(self._tensors.get(f"{op.name}.key_means", ())),
             bits=self._cache.bits,
             cache=self._cache.data[0, op.cache_layer].ctypes.data,
             page_stride=self._cache.data.strides[0],
-            **self._addresses(op.name, "query_norm", "key_norm", "key_mean", "key_gain"),
+            **self._addresses(op.name, "query_norm", "key_norm", "key_means", "key_gain"),
         )
 
     def _addresses(self, op_name: str, *names: str) -> dict[str, int]:

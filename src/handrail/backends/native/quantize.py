@@ -1,5 +1,6 @@
-"""Rounding weights, given as [outputs, inputs], to 4 bits, and packing them as the kernels read them."""
+"""The kernels' number formats in NumPy: 4-bit levels, their rotation, and strips of [outputs, inputs]."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,32 @@ def _round_in_turn(weights: Floats, owed: Floats) -> NDArray[np.uint8]:
         targets = weights[start:end] + owed[start:end, :start] @ errors[:start]
         for n, target in enumerate(targets, start):
             target += owed[n, start:n] @ errors[start:n]
-            codes[n] = _NEAREST.take((2 * target + 128).astype(np.intp), mode="clip")
+            codes[n] = _nearest_codes(target)
             errors[n] = weights[n] - LEVELS.take(codes[n])
     return codes
+
+
+def nearest_levels(values: Floats) -> Floats:
+    """Each row, moved to where 4 bits with one scale hold it exactly."""
+    scales = np.sqrt((values * values).mean(axis=-1, keepdims=True)) / _LEVELS_DEVIATION + np.float32(1e-30)
+    nearest: Floats = LEVELS[_nearest_codes(values / scales)] * scales
+    return nearest
+
+
+def _nearest_codes(scaled: Floats) -> NDArray[np.uint8]:
+    return _NEAREST.take((2 * scaled + 128).astype(np.intp), mode="clip")
+
+
+def hadamard(rows: Floats, block: int) -> Floats:
+    """As in kernels/vector.h. The matrix is the Kronecker product of two small ones."""
+    right = _hadamard_matrix(inner := min(block, 64))
+    left = _hadamard_matrix(block // inner)
+    return (left @ (rows.reshape(-1, inner) @ right).reshape(-1, len(left), inner)).reshape(rows.shape)
+
+
+@cache
+def _hadamard_matrix(size: int) -> Floats:
+    return np.array([[(-1) ** (i & j).bit_count() for j in range(size)] for i in range(size)], np.float32)
 
 
 def to_strips(matrix: NDArray[Any], bits: int) -> NDArray[Any]:

@@ -22,7 +22,7 @@ class Linear(Structure):
 class Attention(Structure):
     _fields_ = _fields(
         "*source *target source_width target_width heads kv_heads head_size *query_norm *key_norm "
-        ".norm_epsilon *key_mean *key_gain bits *cache page_stride"
+        ".norm_epsilon *key_means *key_gain mean_count bits *cache page_stride"
     )
 
 

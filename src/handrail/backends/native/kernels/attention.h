@@ -10,7 +10,7 @@ enum { MAX_QUERIES = 192, SCORES_STRIDE = (BLOCK + 1) * PAGE };
 
 typedef struct {
     _Alignas(64) int32_t scores[TILE_ROWS][SCORES_STRIDE], weights[TILE_ROWS][SCORES_STRIDE], sums[TILE_ROWS][PANEL];
-    float head[MAX_HEAD], codes[MAX_QUERIES * MAX_HEAD], outputs[MAX_QUERIES * MAX_HEAD];
+    float head[MAX_HEAD], plain[MAX_QUERIES * MAX_HEAD], codes[MAX_QUERIES * MAX_HEAD], outputs[MAX_QUERIES * MAX_HEAD];
     Query queries[MAX_QUERIES];
     Visible visible;
     // Pages of the next block that have yet to be prefetched: a bit for each of `ahead_pages`.
@@ -21,6 +21,8 @@ typedef struct {
     _Alignas(64) char unpacked[BLOCK * (SCALES_BYTES + 2 * PAGE * MAX_HEAD * sizeof(int16_t))];
 } Workspace;
 _Static_assert(sizeof(Workspace) <= SCRATCH_BYTES, "a thread's scratch holds the workspace");
+
+INLINE float score_scale(const Attention *op) { return LOG2_E / __builtin_sqrtf(op->head_size); }
 
 INLINE void multiply_and_prefetch(const Attention *op, int64_t kv_head, Tile *tile, int bits, int rows, Workspace *work) {
     tile->ahead = (uintptr_t)work, tile->ahead_bytes = 0;
@@ -97,12 +99,15 @@ static void attend_block(const AttentionJob *job, int64_t kv_head, int64_t index
     const Attention *op = job->op;
     const Block *block = job->pass->blocks + index, *next = block + 1;
     const int64_t words = block->slots / 64;
+    const float *mean = op->key_gain ? key_mean(op, kv_head, block->start) : NULL;
     Query *readers[MAX_QUERIES];
     int left = 0;
     for (Query *query = work->queries; query < work->queries + count; query++) {
         uint64_t wanted = 0;
         for (int64_t word = 0; word < words; word++) wanted |= block->wanted[query->row * words + word];
-        if (wanted) readers[left++] = query;
+        if (!wanted) continue;
+        readers[left++] = query;
+        if (mean) query->offset = dot_product(query->plain, mean, head_width(op)) * score_scale(op);
     }
     work->ahead = 0;
     if (index + 1 < job->pass->block_count)
@@ -135,8 +140,11 @@ static void attend_queries(const void *argument, int64_t index, void *scratch) {
         query->codes = (char *)(work->codes + n * width), query->output = work->outputs + n * width;
         prefetch_to_write(op->target + row * op->target_width + head * op->head_size, op->head_size * sizeof(float));
         embed_position(op, pass, row, head, work->head);
-        query->scale = encode(work->head, width, op->bits == 32 ? 32 : 16, query->codes);
-        query->scale *= LOG2_E / __builtin_sqrtf(op->head_size);
+        if (op->key_gain) {
+            query->plain = memcpy(work->plain + n * width, work->head, width * sizeof(float));
+            balance(op, kv_head, NULL, work->head);
+        }
+        query->scale = encode(work->head, width, op->bits == 32 ? 32 : 16, query->codes) * score_scale(op);
     }
     for (int64_t n = 0; n < pass->block_count; n++) attend_block(job, kv_head, n, count, work);
     for (int n = 0; n < count; n++) {

@@ -48,32 +48,56 @@ static void embed_position(const Attention *op, const Pass *pass, int64_t row, i
         float a = x[at], b = x[half + at];
         x[at] = a * cos[at] - b * sin[at], x[half + at] = b * cos[at] + a * sin[at];
     }
-    if (!op->key_gain) return;
-    // Keys are made easier to quantise, in ways that leave the softmax of their scores as it was.
-    const int64_t first = size * (is_key ? head - op->heads : head / (op->heads / op->kv_heads)), block = width & -width;
-    const float *mean = op->key_mean + first, *gain = op->key_gain + first;
-    if (is_key) for (at = 0; at < size; at++) x[at] = (x[at] - mean[at]) * gain[at];
-    else for (at = 0; at < size; at++) x[at] /= gain[at] * block;
+}
+
+INLINE const float *key_mean(const Attention *op, int64_t kv_head, int64_t position) {
+    return op->key_means + (least(position / BLOCK, op->mean_count - 1) * op->kv_heads + kv_head) * head_width(op);
+}
+
+// Makes a key (with its `mean`) easier to quantise, or changes a query (with NULL) to match.
+static void balance(const Attention *op, int64_t kv_head, const float *mean, float *x) {
+    const int64_t width = head_width(op), block = width & -width;
+    for (int64_t at = 0; at < width; at += LANES) {
+        Floats value = AT(Floats, x + at), gain = AT(Floats, op->key_gain + kv_head * width + at);
+        if (mean) AT(Floats, x + at) = (value - AT(Floats, mean + at)) * gain;
+        else AT(Floats, x + at) = value / (gain * (float)block);
+    }
     hadamard(x, x, width, block);
 }
 
-static float encode_levels(const float *x, int64_t width, float squares, int16_t *codes) {
+// The code of the level that is nearest to each lane. `level` gets its magnitude.
+INLINE Ints nearest_code(Floats scaled, Floats *level) {
     static const int8_t levels[] = {LEVELS};
-    const float factor = LEVELS_DEVIATION * inverse(__builtin_sqrtf(squares / width));
-    Floats overlap = {0};
-    for (int64_t at = 0; at < width; at += LANES) {
-        Floats value = AT(Floats, x + at), size = magnitude(value), level = splat(levels[0]);
-        Ints code = (value < 0) & 8;
-        UNROLLED for (int n = 1; n < 8; n++) {
-            Ints reaches = size * factor > (levels[n - 1] + levels[n]) / 2.0f;
-            level = choose(reaches, splat(levels[n]), level);
-            code -= reaches;
+    Ints code = (scaled < 0) & 8;
+    *level = splat(levels[0]);
+    UNROLLED for (int n = 1; n < 8; n++) {
+        Ints reaches = magnitude(scaled) > (levels[n - 1] + levels[n]) / 2.0f;
+        *level = choose(reaches, splat(levels[n]), *level);
+        code -= reaches;
+    }
+    return code;
+}
+
+// Three step sizes are tried, and the codes that point most nearly along the vector are kept.
+static float encode_levels(const float *x, int64_t width, float squares, int16_t *codes) {
+    static const float stretches[] = {1, 0.9f, 1.11f};
+    const float unit = LEVELS_DEVIATION * inverse(__builtin_sqrtf(squares / width));
+    float best_fit = 0, best_overlap = 0;
+    for (int n = 0; n < 3; n++) {
+        Shorts tried[MAX_HEAD / LANES];
+        Floats overlaps = {0}, lengths = {0}, level;
+        for (int64_t at = 0; at < width; at += LANES) {
+            Floats value = AT(Floats, x + at);
+            tried[at / LANES] = __builtin_convertvector(nearest_code(value * (unit * stretches[n]), &level), Shorts);
+            overlaps += level * magnitude(value), lengths += level * level;
         }
-        overlap += level * size;
-        AT(Shorts, codes + at) = __builtin_convertvector(code, Shorts);
+        const float overlap = sum_of_lanes(overlaps), fit = overlap * overlap / sum_of_lanes(lengths);
+        if (n && !(fit > best_fit)) continue;
+        best_fit = fit, best_overlap = overlap;
+        memcpy(codes, tried, width * sizeof *codes);
     }
     // This scale keeps the vector's product with itself, where least squares would shrink every score.
-    return squares * inverse(sum_of_lanes(overlap));
+    return squares * inverse(best_overlap);
 }
 
 // Writes a float or a 16-bit code for each channel, and returns their scale. If the head is not finite, the
@@ -129,6 +153,7 @@ static void append_rows(const void *argument, int64_t index, void *scratch) {
         if (number % (uint32_t)job->parts != part) continue;
         char *page = page_of(op, number, kv_head);
         embed_position(op, job->pass, row, op->heads + kv_head, x);
+        if (op->key_gain) balance(op, kv_head, key_mean(op, kv_head, job->pass->links[job->pass->cells[row]].position), x);
         ((float *)page)[cell] = encode(x, width, op->bits, key);
         copy_head(op, head_of(op, row, op->heads + op->kv_heads + kv_head), x);
         ((float *)page)[PAGE + cell] = encode(x, width, op->bits, value);

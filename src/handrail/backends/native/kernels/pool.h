@@ -2,7 +2,7 @@
 #pragma once
 #include "program.h"
 
-enum { SCRATCH_BYTES = 5 << 20 };
+enum { SCRATCH_BYTES = 6 << 20 };
 
 // `scratch` belongs to the thread that runs the task.
 typedef void Task(const void *job, int64_t index, void *scratch);

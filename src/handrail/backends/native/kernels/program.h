@@ -37,10 +37,12 @@ typedef struct {
     int64_t heads, kv_heads, head_size;
     const float *query_norm, *key_norm; // [head_size], or NULL.
     double norm_epsilon;
-    const float *key_mean, *key_gain; // [kv_heads][head_size], or NULL. See calibration.py.
-    int64_t bits;                     // 32 (float), 16, 8 or 4.
-    char *cache;                      // This layer's first head in the first page.
-    int64_t page_stride;              // In bytes.
+    // From calibration.py, or NULL: [mean_count][kv_heads][padded head] and [kv_heads][padded head].
+    const float *key_means, *key_gain;
+    int64_t mean_count;
+    int64_t bits;        // 32 (float), 16, 8 or 4.
+    char *cache;         // This layer's first head in the first page.
+    int64_t page_stride; // In bytes.
 } Attention;
 
 // Keeps only the rows whose logits are wanted, in both buffers. Later operations see only those.
@@ -63,6 +65,7 @@ typedef struct {
 
 // What the rows of a pass see of one block of positions. Each page that any of them sees has a slot.
 typedef struct {
+    int64_t start;    // Its first position.
     int64_t slots;    // A multiple of 64.
     int32_t *pages;   // [slots]
     uint16_t *masks;  // [rows][slots]: a bit for each cell that the row sees.

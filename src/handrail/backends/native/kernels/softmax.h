@@ -11,6 +11,8 @@ typedef struct {
     int64_t row;
     char *codes;
     float scale;          // From a product of codes to a score, in powers of two.
+    float *plain;         // The query before it was balanced.
+    float offset;         // What the mean of this block's keys adds to each score.
     float highest, total; // So far: the highest score, and the sum of the weights relative to that score's.
     float *output;        // So far: the weighted sum of the values.
     float decay, step;    // From the last step: the factor for the output before it, and the weights' scale.
@@ -29,7 +31,7 @@ INLINE Bits larger_bits(Bits a, Bits b) { return (Bits)choose(a > b, (Floats)a, 
 // Turns the query's products with the keys into `weights` for the values' codes.
 INLINE void softmax_step(Query *query, const uint16_t *masks, const Visible *visible, int bits, int32_t *scores, int32_t *weights) {
     const int count = visible->count;
-    const float scale = query->scale, before = query->highest;
+    const float scale = query->scale, before = query->highest - query->offset;
     Floats highest = splat(before);
     Bits widest = {0}; // The largest of the values' scales.
     for (int n = 0; n < count; n++) {
@@ -47,7 +49,8 @@ INLINE void softmax_step(Query *query, const uint16_t *masks, const Visible *vis
             widest = larger_bits(widest, (Bits)value_scale);
         }
     }
-    const float top = query->highest = largest_lane(highest);
+    const float top = largest_lane(highest);
+    query->highest = top + query->offset;
 
     // Adding 2 rounds a weight to units of 2 ** -22, and leaves their number in its lowest bits.
     Bits units = {0};

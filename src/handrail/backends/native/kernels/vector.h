@@ -64,6 +64,12 @@ INLINE Floats silu(Floats x) {
     return x / (1 + power_of_two(clamped * -LOG2_E));
 }
 
+INLINE float dot_product(const float *a, const float *b, int64_t width) {
+    Floats sum = {0};
+    for (int64_t at = 0; at < width; at += LANES) sum += AT(Floats, a + at) * AT(Floats, b + at);
+    return sum_of_lanes(sum);
+}
+
 typedef struct {
     float peak, squares;
 } Extent;

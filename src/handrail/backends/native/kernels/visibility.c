@@ -48,7 +48,7 @@ void find_visible_cells(Pass *pass) {
     }
     pass->block_count = 0;
     for (int64_t start = latest / BLOCK * BLOCK; start >= 0; start -= BLOCK) {
-        Block block = {0, pass->pages + used, pass->masks + used * rows, pass->wanted + used / 64 * rows};
+        Block block = {start, 0, pass->pages + used, pass->masks + used * rows, pass->wanted + used / 64 * rows};
         int64_t count = list_pages(pass, &block, start);
         if (!count) continue;
         used += block.slots = (count + 63) / 64 * 64;
