@@ -112,6 +112,15 @@ def test_a_cache_that_cannot_be_written_names_the_variable(folder, monkeypatch):
         answer(folder)
 
 
+def test_generating_imports_no_slow_library_that_it_does_not_need(folder):
+    script = (
+        "import sys; from handrail.cli.main import run\n"
+        f"assert run(['generate', 'Hi', '--max-tokens', '1', '-m', {str(folder)!r}]) == 0\n"
+        "assert not {'pydantic', 'onnxruntime', 'fastapi', 'torch'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_later_start_needs_no_network(smol):
     script = (
         "import socket, sys, handrail\n"

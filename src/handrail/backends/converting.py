@@ -6,7 +6,6 @@ from importlib.resources import files
 
 from handrail.backends.config import LoadConfig
 from handrail.errors import InputError
-from handrail.models.adapter import Adapter
 from handrail.models.architecture import Architecture
 from handrail.models.checkpoint import Checkpoint, matrix_shapes
 from handrail.models.source import ModelSource, check_vocabulary_size
@@ -27,7 +26,12 @@ class ConvertingLoader:
 
     def __init__(self, model: str, config: LoadConfig, progress: Progress, refresh: bool) -> None:
         self._source = source = ModelSource(model, config.revision, refresh=refresh)
-        self._adapter = adapter = None if config.adapter is None else Adapter(config.adapter)
+        adapter = None
+        if config.adapter is not None:
+            from handrail.models.adapter import Adapter  # It imports Pydantic, which is slow to load.
+
+            adapter = Adapter(config.adapter)
+        self._adapter = adapter
         self._quantize: Quantize = config.quantize or "int8"
         self._threads, self._progress = config.cpu_threads, progress
         self._store, self._kind = Store(progress), f"{self.backend}-v{self.format_version}"

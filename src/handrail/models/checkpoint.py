@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -12,15 +12,17 @@ from safetensors import SafetensorError, safe_open
 from handrail.errors import ModelError, first_line
 from handrail.models.architecture import Architecture
 from handrail.models.chunks import row_chunks
-from handrail.models.lora import Lora
 from handrail.types import Floats
+
+if TYPE_CHECKING:
+    from handrail.models.lora import Lora
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 
 
 class Checkpoint:
-    def __init__(self, files: Sequence[Path], architecture: Architecture, lora: Lora | None = None) -> None:
+    def __init__(self, files: Sequence[Path], architecture: Architecture, lora: "Lora | None" = None) -> None:
         self._lora = lora
         expected = _shapes(architecture)
         self._files: dict[str, Path] = {}
