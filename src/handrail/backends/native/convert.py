@@ -75,9 +75,9 @@ class Converter:
 
     def _linear(self, op: Linear) -> Tensors:
         bits = max(self._bits, 8) if op.target is Value.LOGITS else self._bits
-        factor: Floats | float = self._read(op.norm, "weight") if op.norm else 1
+        factor = self._read(op.norm, "weight") if op.norm else np.ones(1, np.float32)
         if op.source is Value.INNER:  # Neither our Hadamard transform nor the kernels' is normalised.
-            factor = factor / hadamard_block(self._model)
+            factor /= hadamard_block(self._model)
         chunks = (self._in_source_basis(op.source, chunk * factor) for chunk in self._weight_chunks(op))
         yield from _packed(
             op.name, chunks, bits, FourBitRounder(self._seen_inputs(op)) if bits == 4 else None

@@ -70,7 +70,8 @@ def nearest_levels(values: Floats) -> Floats:
 
 
 def _nearest_codes(scaled: Floats) -> NDArray[np.uint8]:
-    return _NEAREST.take((2 * scaled + 128).astype(np.intp), mode="clip")
+    codes: NDArray[np.uint8] = _NEAREST.take((2 * scaled + 128).astype(np.intp), mode="clip")
+    return codes
 
 
 def hadamard(rows: Floats, block: int) -> Floats:
