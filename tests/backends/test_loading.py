@@ -114,9 +114,11 @@ def test_a_cache_that_cannot_be_written_names_the_variable(folder, monkeypatch):
 
 def test_generating_imports_no_slow_library_that_it_does_not_need(folder):
     script = (
-        "import sys; from handrail.cli.main import run\n"
+        f"import sys, handrail; handrail.load({str(folder)!r}).ask('Hi', max_tokens=1)\n"
+        "assert 'pydantic' not in sys.modules\n"  # Typer imports it.
+        "from handrail.cli.main import run\n"
         f"assert run(['generate', 'Hi', '--max-tokens', '1', '-m', {str(folder)!r}]) == 0\n"
-        "assert not {'pydantic', 'onnxruntime', 'fastapi', 'torch'} & set(sys.modules)"
+        "assert not {'handrail.cli.batch', 'onnxruntime', 'fastapi', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -81,7 +81,7 @@ def test_questions_about_a_call_parse_and_are_counted(request, folder, backend):
     config = ExLlamaV2Config(
         str(request.getfixturevalue("gguf")("smol").parent if backend == "llamacpp" else folder)
     )
-    config.load_options = {"backend": backend} if backend == "transformers" else {}
+    config.load_options = {"backend": backend} if backend in ("onnx", "transformers") else {}
     model = ExLlamaV2(config)
     cache = ExLlamaV2Cache_Q4(model, max_seq_len=256 * 96, lazy=True)
     model.load_autosplit(cache, progress=True)

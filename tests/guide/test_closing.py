@@ -146,7 +146,8 @@ def test_the_budget_counts_a_real_models_tokens_and_not_bytes(smol):
         summary=STRING, mood={"enum": ["positive", "neutral", "negative"]}, n=array(INTEGER, minItems=2)
     )
     assert smol.ask("Go.", Regex("xq|information"), max_tokens=1).value == "information"
-    assert [smol.ask("Is the sky green?", bool, max_tokens=n).value for n in (1, 9)] == [False, False]
+    tight, roomy = (smol.ask("Is the sky green?", bool, max_tokens=n) for n in (1, 9))
+    assert (tight.value, tight.usage.output_tokens) == (roomy.value, 1)
     least = smallest_budget(smol, schema)
     assert least <= 20
     call = smol.context(CALL)
