@@ -14,11 +14,17 @@ from handrail.types import Floats
 _ELEMENTS_AT_ONCE = 1 << 20
 
 
+def random_signs(size: int) -> Floats:
+    """From a hash, because NumPy does not promise the same random numbers in every version."""
+    bits = np.frombuffer(hashlib.shake_128(b"handrail").digest(size), np.uint8) % 2
+    signs: Floats = bits * np.float32(2) - 1
+    return signs
+
+
 def rotate(values: Floats, size: int | None = None) -> Floats:
     """Rotate each run of `size` channels along the last axis; by default, the whole axis."""
     size = size or values.shape[-1]
-    # From a hash, because NumPy does not promise the same random numbers in every version.
-    signs = np.frombuffer(hashlib.shake_128(b"handrail").digest(size), np.uint8) % 2 * np.float32(2) - 1
+    signs = random_signs(size)
     rows = values.reshape(-1, size)
     rotated = np.empty(rows.shape, np.float32)
     half, step = size // 2 + 1, max(1, _ELEMENTS_AT_ONCE // size)

@@ -98,8 +98,10 @@ class Store:
 
     def is_sealed_without(self, kind: str) -> bool:
         """Whether the cache is read-only, and holds builds, but none of this kind."""
+        if os.access(self._folder, os.W_OK):
+            return False
         kinds = {index.parents[1].name for index in self._folder.glob(f"*/*/{_INDEX_FILE}")}
-        return bool(kinds) and kind not in kinds and not os.access(self._folder, os.W_OK)
+        return bool(kinds) and kind not in kinds
 
     def memo(self, recipe: object, make: Callable[[], bytes]) -> bytes:
         """Cache a small result. If the cache is damaged or read-only, `make` just runs again."""

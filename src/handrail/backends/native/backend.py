@@ -86,11 +86,8 @@ class NativeLoader(ConvertingLoader):
 
     def load(self, kv_cache: KVCache, context_tokens: int) -> NativeBackend:
         model, estimate = self._model, partial(worst_case_bytes, self._model)
-        if kv_cache == "auto":
-            kv_cache = "f32" if self._quantize == "none" else "f16"
-            choices: list[KVCache] = [kv_cache, "f16"]
-        else:
-            choices = [kv_cache]
+        automatic: list[KVCache] = ["f32", "f16"] if self._quantize == "none" else ["f16"]
+        choices = automatic if kv_cache == "auto" else [kv_cache]
         kv_cache = first_that_fits(
             estimate, self._quantize, choices, context_tokens, resources.memory_limit_bytes()
         )
@@ -126,8 +123,10 @@ class NativeLoader(ConvertingLoader):
         ]
 
     def _convert(self, checkpoint: Checkpoint) -> Tensors:
-        texts = [sample_text("call.txt"), *sample_text("calibration.txt").split("\n====\n")]
-        samples = [self._sample_ids(text) for text in texts if self._quantize == "int4"]
+        samples = []
+        if self._quantize == "int4":
+            texts = [sample_text("call.txt"), *sample_text("calibration.txt").split("\n====\n")]
+            samples = list(map(self._sample_ids, texts))
         return Converter(checkpoint, self._model, self._quantize, samples).tensors(self._progress)
 
 

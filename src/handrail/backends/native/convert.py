@@ -4,7 +4,6 @@ Each norm's weight is folded into the matrices after it, and each value is kept 
 channel stands out. Before quantisation, the model computes the same function as the original.
 """
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -35,8 +34,7 @@ class Converter:
         self._checkpoint, self._model, self._bits = checkpoint, model, WEIGHT_BITS[quantize]
         self._reference = Reference(checkpoint, model, samples) if self._bits == 4 else None
         # Random signs before the Hadamard transform. Those of `up` pass through the gate unchanged.
-        digest = hashlib.shake_128(b"handrail").digest(model.intermediate)
-        self._signs = np.frombuffer(digest, np.uint8) % 2 * np.float32(2) - 1
+        self._signs = rotation.random_signs(model.intermediate)
 
     def tensors(self, progress: Progress) -> Tensors:
         ops = list(operations(self._model))
